@@ -31,7 +31,7 @@ pub use oxshmem_ipc::HDP_FLUSH_ADDRESS;
 
 /// The transport that kernels reach PEs with.
 pub type Route = cfg_select! {
-    all(feature = "ro", not(unix)) => routed::Routed,
+    all(feature = "ro", not(unix)) => routed::Route,
     _ => oxshmem_ipc::Ipc,
 };
 

@@ -1,142 +1,66 @@
 //! The route of kernels that can use the network.
 
+use core::borrow::Borrow;
+
 use oxshmem_core::arch::{Workgroup, grid};
-use oxshmem_core::{Atomic, AtomicOp, Completion, Group, Result, Signal, Sym, Transport};
+use oxshmem_core::{Group, Sym, Transport};
 use oxshmem_ipc::Ipc;
 use oxshmem_ro::ring::{Link, Ring};
+use oxshmem_router::{Routed, Routes};
 
 use crate::LINK_ADDRESS;
 
-/// Loads and stores for the PEs that are mapped, and the ring for those whose window is null.
+pub type Route = Routed<KernelRoutes>;
+
+/// Loads and stores for the PEs that are mapped, and the far transport for those whose window is null.
 ///
-/// It finds the ring through the PE's window, so the host passes the same bytes to all kernels.
+/// It finds that through the PE's window, so the host passes the same bytes to all kernels.
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
-pub struct Routed(Ipc);
+pub struct KernelRoutes(Ipc);
 
 /// Its name is [`NETWORK_MARK`](crate::NETWORK_MARK).
 #[unsafe(no_mangle)]
 extern "gpu-kernel" fn oxshmem_can_use_network() {}
 
-impl Routed {
-    #[inline(always)]
-    fn is_mapped(&self, pe: u32) -> bool {
-        self.0.direct(Sym::at_offset(0), pe).is_some_and(|window| !window.is_null())
-    }
-
+impl KernelRoutes {
     #[inline(always)]
     fn link(&self) -> *mut Link {
         // SAFETY: the host fills the word before any kernel runs.
-        unsafe { self.local(LINK_ADDRESS.cast()).cast::<*mut Link>().read() }
+        unsafe { self.0.local(LINK_ADDRESS.cast()).cast::<*mut Link>().read() }
+    }
+}
+
+// SAFETY: the table and the link are filled before any kernel runs. The owner's GPU applies the
+// ring's atomics.
+unsafe impl Routes for KernelRoutes {
+    type Near = Ipc;
+    type Far = Ring;
+
+    #[inline(always)]
+    fn near(&self) -> &Ipc {
+        &self.0
     }
 
-    /// Only for a job that has unmapped PEs.
     #[inline(always)]
-    fn ring(&self) -> Ring {
+    fn near_rank(&self, pe: u32) -> Option<u32> {
+        self.0.direct(Sym::at_offset(0), pe).is_some_and(|window| !window.is_null()).then_some(pe)
+    }
+
+    #[inline(always)]
+    fn has_far(&self) -> bool {
+        !self.link().is_null()
+    }
+
+    /// The one place where kernels, in any language, choose their far transport.
+    #[inline(always)]
+    fn far(&self) -> impl Borrow<Ring> {
         // SAFETY: the GPU world keeps the link and its relay.
         unsafe { Ring::new(self.link(), grid::workgroup(), Workgroup.rank()) }
     }
-}
-
-macro_rules! route {
-    ($routed:ident, $pe:ident, $($call:tt)*) => {
-        if $routed.is_mapped($pe) {
-            $routed.0.$($call)*
-        } else {
-            core::hint::cold_path();
-            $routed.ring().$($call)*
-        }
-    };
-}
-
-// SAFETY: each PE is reached by one transport only, which keeps the promises for it. The owner's GPU
-// applies the ring's atomics.
-unsafe impl Transport for Routed {
-    #[inline(always)]
-    fn local(&self, address: Sym<u8>) -> *mut u8 {
-        self.0.local(address)
-    }
 
     #[inline(always)]
-    fn direct(&self, address: Sym<u8>, pe: u32) -> Option<*mut u8> {
-        route!(self, pe, direct(address, pe))
-    }
-
-    #[inline(always)]
-    unsafe fn put(
-        &self,
-        group: impl Group,
-        dest: Sym<u8>,
-        source: *const u8,
-        bytes: usize,
-        pe: u32,
-        completion: Completion,
-    ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { route!(self, pe, put(group, dest, source, bytes, pe, completion)) }
-    }
-
-    #[inline(always)]
-    unsafe fn get(
-        &self,
-        group: impl Group,
-        dest: *mut u8,
-        source: Sym<u8>,
-        bytes: usize,
-        pe: u32,
-        completion: Completion,
-    ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { route!(self, pe, get(group, dest, source, bytes, pe, completion)) }
-    }
-
-    #[inline(always)]
-    unsafe fn atomic<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<W> {
-        // SAFETY: the caller's promise.
-        unsafe { route!(self, pe, atomic(word, op, pe)) }
-    }
-
-    #[inline(always)]
-    unsafe fn post_atomic<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { route!(self, pe, post_atomic(word, op, pe)) }
-    }
-
-    #[inline(always)]
-    unsafe fn notify<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { route!(self, pe, notify(word, op, pe)) }
-    }
-
-    #[inline(always)]
-    unsafe fn put_signal(
-        &self,
-        group: impl Group,
-        dest: Sym<u8>,
-        source: *const u8,
-        bytes: usize,
-        signal: Signal,
-        pe: u32,
-        completion: Completion,
-    ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { route!(self, pe, put_signal(group, dest, source, bytes, signal, pe, completion)) }
-    }
-
-    #[inline(always)]
-    fn fence(&self) -> Result<()> {
-        self.0.fence()?;
-        if self.link().is_null() { Ok(()) } else { self.ring().fence() }
-    }
-
-    #[inline(always)]
-    fn quiet(&self) -> Result<()> {
-        self.0.quiet()?;
-        if self.link().is_null() { Ok(()) } else { self.ring().quiet() }
-    }
-
-    #[inline(always)]
-    fn progress(&self) {
-        self.0.progress();
+    fn node_size(&self) -> Option<u32> {
+        None
     }
 }

@@ -1,0 +1,196 @@
+//! Forwards each operation to one of two transports, on the host and in kernels.
+
+use core::borrow::Borrow;
+
+use oxshmem_core::{Atomic, AtomicOp, Completion, Group, Result, Signal, Sym, Transport};
+
+/// Says which of two transports reaches each PE.
+///
+/// # Safety
+/// The answers never change. Atomics through either transport are atomic with the other's.
+pub unsafe trait Routes {
+    /// The transport that is inlined into callers.
+    type Near: Transport;
+    /// The transport to every PE that has no rank in the near one. It takes the world's numbers.
+    type Far: Transport;
+
+    /// The near transport.
+    fn near(&self) -> &Self::Near;
+
+    /// The near transport's number for `pe`, if that is quickly found.
+    fn near_rank(&self, pe: u32) -> Option<u32>;
+
+    /// The same, for a PE that [`Routes::near_rank`] has no answer for.
+    #[inline(always)]
+    fn scattered_rank(&self, _pe: u32) -> Option<u32> {
+        None
+    }
+
+    /// Whether any PE is far.
+    fn has_far(&self) -> bool;
+
+    /// The far transport. Only asked for if there is a far PE.
+    fn far(&self) -> impl Borrow<Self::Far>;
+
+    /// The job's [`Transport::node_size`].
+    fn node_size(&self) -> Option<u32>;
+}
+
+/// The transport that follows some [`Routes`].
+#[derive(Clone, Copy, Debug)]
+#[repr(transparent)]
+pub struct Routed<R>(pub R);
+
+/// Runs a path that mapped, consecutive PEs never take.
+#[cfg_attr(unix, cold, inline(never))]
+// In a kernel, the far transport itself chooses what is worth a call.
+#[cfg_attr(not(unix), inline(always))]
+fn out_of_line<R>(path: impl FnOnce() -> R) -> R {
+    core::hint::cold_path();
+    path()
+}
+
+/// Makes `$call` on the transport that reaches `$pe`, with `$pe` in that transport's numbering.
+macro_rules! route {
+    ($routed:ident, $pe:ident, $transport:ident => $call:expr) => {
+        if let Some($pe) = $routed.0.near_rank($pe) {
+            let $transport = $routed.0.near();
+            $call
+        } else {
+            out_of_line(move || match $routed.0.scattered_rank($pe) {
+                Some($pe) => {
+                    let $transport = $routed.0.near();
+                    $call
+                }
+                None => {
+                    let far = $routed.0.far();
+                    let $transport: &R::Far = far.borrow();
+                    $call
+                }
+            })
+        }
+    };
+}
+
+impl<R: Routes> Routed<R> {
+    #[inline(always)]
+    fn if_far(&self, call: impl FnOnce(&R::Far) -> Result<()>) -> Result<()> {
+        if self.0.has_far() { out_of_line(|| call(self.0.far().borrow())) } else { Ok(()) }
+    }
+}
+
+// SAFETY: each PE is reached by one transport only, which keeps the promises for it.
+unsafe impl<R: Routes> Transport for Routed<R> {
+    #[inline(always)]
+    fn local(&self, address: Sym<u8>) -> *mut u8 {
+        self.0.near().local(address)
+    }
+
+    #[inline(always)]
+    fn direct(&self, address: Sym<u8>, pe: u32) -> Option<*mut u8> {
+        if let Some(rank) = self.0.near_rank(pe) {
+            return self.0.near().direct(address, rank);
+        }
+        core::hint::cold_path();
+        self.0.near().direct(address, self.0.scattered_rank(pe)?)
+    }
+
+    #[inline(always)]
+    unsafe fn put(
+        &self,
+        group: impl Group,
+        dest: Sym<u8>,
+        source: *const u8,
+        bytes: usize,
+        pe: u32,
+        completion: Completion,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { route!(self, pe, via => via.put(group, dest, source, bytes, pe, completion)) }
+    }
+
+    #[inline(always)]
+    unsafe fn get(
+        &self,
+        group: impl Group,
+        dest: *mut u8,
+        source: Sym<u8>,
+        bytes: usize,
+        pe: u32,
+        completion: Completion,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { route!(self, pe, via => via.get(group, dest, source, bytes, pe, completion)) }
+    }
+
+    #[inline(always)]
+    unsafe fn atomic<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<W> {
+        // SAFETY: the caller's promise.
+        unsafe { route!(self, pe, via => via.atomic(word, op, pe)) }
+    }
+
+    #[inline(always)]
+    unsafe fn post_atomic<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { route!(self, pe, via => via.post_atomic(word, op, pe)) }
+    }
+
+    #[inline(always)]
+    unsafe fn notify<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { route!(self, pe, via => via.notify(word, op, pe)) }
+    }
+
+    #[inline(always)]
+    unsafe fn put_signal(
+        &self,
+        group: impl Group,
+        dest: Sym<u8>,
+        source: *const u8,
+        bytes: usize,
+        signal: Signal,
+        pe: u32,
+        completion: Completion,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            route!(self, pe, via => via.put_signal(group, dest, source, bytes, signal, pe, completion))
+        }
+    }
+
+    #[inline(always)]
+    fn fence(&self) -> Result<()> {
+        self.0.near().fence()?;
+        self.if_far(R::Far::fence)
+    }
+
+    #[inline(always)]
+    fn quiet(&self) -> Result<()> {
+        self.0.near().quiet()?;
+        self.if_far(R::Far::quiet)
+    }
+
+    #[inline(always)]
+    fn hand_over(&self) -> Result<()> {
+        self.0.near().hand_over()?;
+        self.if_far(R::Far::hand_over)
+    }
+
+    #[inline(always)]
+    fn progress(&self) {
+        self.0.near().progress();
+        if self.0.has_far() {
+            out_of_line(|| self.0.far().borrow().progress());
+        }
+    }
+
+    #[inline(always)]
+    fn node_size(&self) -> Option<u32> {
+        self.0.node_size()
+    }
+
+    #[inline(always)]
+    fn staging(&self) -> Option<*mut [u8]> {
+        if self.0.has_far() { self.0.far().borrow().staging() } else { None }
+    }
+}
