@@ -1,7 +1,7 @@
 //! Collectives.
 
 use oxshmem_kernels::arch::Word;
-use oxshmem_kernels::{Block, Element, Group, Result, Team};
+use oxshmem_kernels::{Block, Element, Group, Result, Team, Transport};
 
 use crate::code::{ERROR, Reduction, SUCCESS};
 use crate::{ContextHandle, State, TeamHandle};
@@ -9,7 +9,7 @@ use crate::{ContextHandle, State, TeamHandle};
 /// Runs `collective` on `team`, unless that is the invalid one.
 #[inline(always)]
 pub(crate) unsafe fn on_team(
-    state: &State,
+    state: &State<impl Transport>,
     team: TeamHandle,
     collective: impl FnOnce(&Team) -> Result<()>,
 ) -> i32 {
@@ -21,14 +21,19 @@ pub(crate) unsafe fn on_team(
 
 /// Completes a context's operations, and waits for all members.
 #[inline(always)]
-pub unsafe fn barrier(state: &State, group: impl Group, _: ContextHandle, team: TeamHandle) {
+pub unsafe fn barrier(
+    state: &State<impl Transport>,
+    group: impl Group,
+    _: ContextHandle,
+    team: TeamHandle,
+) {
     // SAFETY: the caller's promise.
     unsafe { on_team(state, team, |team| state.device.barrier(group, team)) };
 }
 
 /// Waits for all members.
 #[inline(always)]
-pub unsafe fn sync(state: &State, group: impl Group, team: TeamHandle) {
+pub unsafe fn sync(state: &State<impl Transport>, group: impl Group, team: TeamHandle) {
     // SAFETY: the caller's promise.
     unsafe { on_team(state, team, |team| state.device.sync(group, team)) };
 }
@@ -38,7 +43,7 @@ macro_rules! movements {
         $(#[$doc])*
         #[inline(always)]
         pub unsafe fn $name(
-            state: &State,
+            state: &State<impl Transport>,
             group: impl Group,
             team: TeamHandle,
             dest: *mut u8,
@@ -67,7 +72,7 @@ movements! {
 /// As [`alltoall`], with a length and a place, in elements of `size` bytes, for each block.
 #[inline(always)]
 pub unsafe fn alltoallv(
-    state: &State,
+    state: &State<impl Transport>,
     group: impl Group,
     team: TeamHandle,
     dest: *mut u8,
@@ -100,7 +105,7 @@ macro_rules! reductions {
         $(#[$doc])*
         #[inline(always)]
         pub unsafe fn $name<W: Word + Element>(
-            state: &State,
+            state: &State<impl Transport>,
             group: impl Group,
             team: TeamHandle,
             dest: *mut u8,

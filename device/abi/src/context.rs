@@ -1,13 +1,13 @@
 //! Contexts, teams and ordering.
 
-use oxshmem_kernels::{Atomic, AtomicOp, Group, Thread, arch};
+use oxshmem_kernels::{Atomic, AtomicOp, Group, Thread, Transport, arch};
 
 use crate::code::{ERROR, SUCCESS};
 use crate::{ContextHandle, State, TeamHandle};
 
 /// Takes a free slot of the pool, if there is one.
 #[inline(always)]
-unsafe fn take_slot(state: &State) -> Option<u32> {
+unsafe fn take_slot(state: &State<impl Transport>) -> Option<u32> {
     // SAFETY: the pool is a count and `pool_size` flags.
     unsafe {
         let ahead = Atomic::apply(state.pool, AtomicOp::Add(1));
@@ -27,7 +27,7 @@ unsafe fn take_slot(state: &State) -> Option<u32> {
 /// Makes a context on `team`. `created` may be the group's or each lane's own.
 #[inline(always)]
 pub unsafe fn create(
-    state: &State,
+    state: &State<impl Transport>,
     group: impl Group,
     team: TeamHandle,
     created: *mut ContextHandle,
@@ -47,7 +47,7 @@ pub unsafe fn create(
 
 /// Completes a context's operations, and returns it to the pool.
 #[inline(always)]
-pub unsafe fn destroy(state: &State, group: impl Group, context: ContextHandle) {
+pub unsafe fn destroy(state: &State<impl Transport>, group: impl Group, context: ContextHandle) {
     let Some(slot) = context.slot().filter(|&slot| slot < state.pool_size) else { return };
     state.check(state.device.quiet(group));
     // SAFETY: the pool is a count and `pool_size` flags.
@@ -62,57 +62,62 @@ pub unsafe fn destroy(state: &State, group: impl Group, context: ContextHandle) 
 
 /// The team that numbers a context's PEs.
 #[inline(always)]
-pub fn team(_: &State, context: ContextHandle) -> TeamHandle {
+pub fn team(_: &State<impl Transport>, context: ContextHandle) -> TeamHandle {
     context.team()
 }
 
 /// Orders a context's operations.
 #[inline(always)]
-pub fn fence(state: &State, _: ContextHandle) {
+pub fn fence(state: &State<impl Transport>, _: ContextHandle) {
     state.check(state.device.fence(Thread));
 }
 
 /// Completes a context's operations.
 #[inline(always)]
-pub fn quiet(state: &State, _: ContextHandle) {
+pub fn quiet(state: &State<impl Transport>, _: ContextHandle) {
     state.check(state.device.quiet(Thread));
 }
 
 /// Orders this thread's own loads and stores for the whole system.
 #[inline(always)]
-pub fn threadfence_system(_: &State) {
+pub fn threadfence_system(_: &State<impl Transport>) {
     arch::fence_sequential();
 }
 
 /// This PE's number.
 #[inline(always)]
-pub fn my_pe(state: &State) -> i32 {
+pub fn my_pe(state: &State<impl Transport>) -> i32 {
     state.device.my_pe() as i32
 }
 
 /// The number of PEs.
 #[inline(always)]
-pub fn n_pes(state: &State) -> i32 {
+pub fn n_pes(state: &State<impl Transport>) -> i32 {
     state.device.n_pes() as i32
 }
 
 /// This PE's rank in `team`, or -1.
 #[inline(always)]
-pub unsafe fn team_my_pe(state: &State, team: TeamHandle) -> i32 {
+pub unsafe fn team_my_pe(state: &State<impl Transport>, team: TeamHandle) -> i32 {
     // SAFETY: the caller's promise.
     unsafe { state.team(team) }.map_or(-1, |team| team.rank() as i32)
 }
 
 /// The size of `team`, or -1.
 #[inline(always)]
-pub unsafe fn team_n_pes(state: &State, team: TeamHandle) -> i32 {
+pub unsafe fn team_n_pes(state: &State<impl Transport>, team: TeamHandle) -> i32 {
     // SAFETY: the caller's promise.
     unsafe { state.team(team) }.map_or(-1, |team| team.size() as i32)
 }
 
 /// The rank in `to` of the PE that has `rank` in `from`, or -1.
 #[inline(always)]
-pub unsafe fn translate_pe(state: &State, from: TeamHandle, rank: i32, to: TeamHandle) -> i32 {
+pub unsafe fn translate_pe(
+    state: &State<impl Transport>,
+    from: TeamHandle,
+    rank: i32,
+    to: TeamHandle,
+) -> i32 {
     // SAFETY: the caller's promise.
     let teams = unsafe { state.team(from).zip(state.team(to)) };
     let found = teams.filter(|(from, _)| (rank as u32) < from.size());

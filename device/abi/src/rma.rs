@@ -9,7 +9,7 @@ use crate::{ContextHandle, State};
 /// Copies bytes to `pe`.
 #[inline(always)]
 pub unsafe fn put(
-    state: &State,
+    state: &State<impl Transport>,
     group: impl Group,
     context: ContextHandle,
     dest: *mut u8,
@@ -26,7 +26,7 @@ pub unsafe fn put(
 /// Copies bytes from `pe`.
 #[inline(always)]
 pub unsafe fn get(
-    state: &State,
+    state: &State<impl Transport>,
     group: impl Group,
     context: ContextHandle,
     dest: *mut u8,
@@ -43,7 +43,7 @@ pub unsafe fn get(
 /// Stores one word on `pe`.
 #[inline(always)]
 pub unsafe fn p<W: Word + Element>(
-    state: &State,
+    state: &State<impl Transport>,
     context: ContextHandle,
     dest: *mut u8,
     bits: u64,
@@ -57,7 +57,7 @@ pub unsafe fn p<W: Word + Element>(
 /// Loads one word from `pe`.
 #[inline(always)]
 pub unsafe fn g<W: Word + Element>(
-    state: &State,
+    state: &State<impl Transport>,
     context: ContextHandle,
     source: *const u8,
     pe: i32,
@@ -67,14 +67,14 @@ pub unsafe fn g<W: Word + Element>(
 }
 
 #[inline(always)]
-fn signal_of(state: &State, word: *mut u8, value: u64, op: i32) -> Signal {
+fn signal_of(state: &State<impl Transport>, word: *mut u8, value: u64, op: i32) -> Signal {
     Signal { word: state.sym(word), op: signal_op(op).expect("a signal's operation"), value }
 }
 
 /// A put, and then a signal.
 #[inline(always)]
 pub unsafe fn put_signal(
-    state: &State,
+    state: &State<impl Transport>,
     group: impl Group,
     context: ContextHandle,
     dest: *mut u8,
@@ -97,7 +97,7 @@ pub unsafe fn put_signal(
 /// Updates a signal word on `pe`.
 #[inline(always)]
 pub unsafe fn signal(
-    state: &State,
+    state: &State<impl Transport>,
     context: ContextHandle,
     word: *mut u8,
     value: u64,
@@ -112,7 +112,7 @@ pub unsafe fn signal(
 /// Applies an atomic operation on `pe`, and returns the earlier value.
 #[inline(always)]
 pub unsafe fn atomic<W: Atomic>(
-    state: &State,
+    state: &State<impl Transport>,
     context: ContextHandle,
     word: *const u8,
     op: i32,
@@ -128,7 +128,7 @@ pub unsafe fn atomic<W: Atomic>(
 /// As [`atomic`], without waiting for the earlier value.
 #[inline(always)]
 pub unsafe fn post<W: Atomic>(
-    state: &State,
+    state: &State<impl Transport>,
     context: ContextHandle,
     word: *mut u8,
     op: i32,
@@ -142,7 +142,7 @@ pub unsafe fn post<W: Atomic>(
 
 /// The copy of `address` on `pe`, or null if it cannot be loaded from and stored to.
 #[inline(always)]
-pub fn ptr(state: &State, address: *const u8, pe: i32) -> *mut u8 {
+pub fn ptr(state: &State<impl Transport>, address: *const u8, pe: i32) -> *mut u8 {
     let is_pe = (pe as u32) < state.device.n_pes();
     is_pe.then(|| state.device.direct(state.sym(address), pe as u32)).flatten().unwrap_or_default()
 }

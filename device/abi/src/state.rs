@@ -1,15 +1,17 @@
 //! What each module of a program knows of its world.
 
-use oxshmem_kernels::{Device, Result, Sym, Team, arch};
+use oxshmem_kernels::{Device, Mapped, Result, Sym, Team, Transport, arch};
 
 use crate::TeamHandle;
 
 /// The host writes a copy of this to each module's constant memory. To C++ it is plain bytes.
+///
+/// The same bytes serve every route `R` that kernels have.
 #[derive(Clone, Copy)]
 #[repr(C)]
-pub struct State {
+pub struct State<R = Mapped> {
     /// The default context and the world team.
-    pub device: Device,
+    pub device: Device<R>,
     /// In device memory, the team of each [`TeamHandle::index`].
     pub teams: *const Team,
     /// In device memory, the number of contexts in use, and then a flag for each.
@@ -22,7 +24,7 @@ pub struct State {
 const CAPACITY: usize = 256;
 const _: () = assert!(size_of::<State>() <= CAPACITY);
 
-impl State {
+impl<R: Transport> State<R> {
     /// The symmetric address of `pointer`.
     #[inline(always)]
     pub(crate) fn sym<E>(&self, pointer: *const u8) -> Sym<E> {

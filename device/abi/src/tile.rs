@@ -114,7 +114,7 @@ impl Tile {
 macro_rules! transfers {
     ($($(#[$doc:meta])* $name:ident, $inner:ident: |$state:ident, $dest:ident, $source:ident| $to:expr, $from:expr;)*) => {$(
         #[inline(always)]
-        unsafe fn $inner($state: &State, group: impl Group, tile: &Tile, pe: u32) -> Result<()> {
+        unsafe fn $inner($state: &State<impl Transport>, group: impl Group, tile: &Tile, pe: u32) -> Result<()> {
             let transport = $state.device.transport();
             group.sync();
             // SAFETY: the caller's promise.
@@ -130,7 +130,7 @@ macro_rules! transfers {
 
         $(#[$doc])*
         #[inline(always)]
-        pub unsafe fn $name(state: &State, group: impl Group, context: ContextHandle, tile: Tile, pe: i32) -> i32 {
+        pub unsafe fn $name(state: &State<impl Transport>, group: impl Group, context: ContextHandle, tile: Tile, pe: i32) -> i32 {
             // SAFETY: the caller's promise.
             state.check(unsafe { $inner(state, group, &tile, context.world_pe(pe)) });
             SUCCESS
@@ -148,7 +148,7 @@ transfers! {
 /// Runs `fetch` once every member's source is ready, and returns once no member still reads one.
 #[inline(always)]
 unsafe fn between_meetings(
-    state: &State,
+    state: &State<impl Transport>,
     group: impl Group,
     team: TeamHandle,
     operation: Operation,
@@ -170,7 +170,12 @@ unsafe fn between_meetings(
 
 /// Gathers every member's tile on every member, stacked along the first axis.
 #[inline(always)]
-pub unsafe fn allgather(state: &State, group: impl Group, team: TeamHandle, tile: Tile) -> i32 {
+pub unsafe fn allgather(
+    state: &State<impl Transport>,
+    group: impl Group,
+    team: TeamHandle,
+    tile: Tile,
+) -> i32 {
     // SAFETY: the caller's promise.
     unsafe {
         between_meetings(state, group, team, Operation::Fcollect, 0, |team| {
@@ -186,7 +191,7 @@ pub unsafe fn allgather(state: &State, group: impl Group, team: TeamHandle, tile
 /// Copies the root's tile to every member.
 #[inline(always)]
 pub unsafe fn broadcast(
-    state: &State,
+    state: &State<impl Transport>,
     group: impl Group,
     team: TeamHandle,
     tile: Tile,
@@ -203,7 +208,7 @@ pub unsafe fn broadcast(
 /// Combines every member's tile on the root. `flags` hold the type of the elements.
 #[inline(always)]
 pub unsafe fn reduce(
-    state: &State,
+    state: &State<impl Transport>,
     group: impl Group,
     team: TeamHandle,
     tile: Tile,
@@ -240,7 +245,7 @@ pub unsafe fn reduce(
 /// Combines one element of every member, in the order of the ranks.
 #[inline(always)]
 unsafe fn combine<W: Word + Element>(
-    state: &State,
+    state: &State<impl Transport>,
     team: &Team,
     operator: impl Operator<W>,
     dest: *mut u8,

@@ -1,7 +1,7 @@
 //! Waits and tests.
 
 use oxshmem_kernels::arch::Word;
-use oxshmem_kernels::{Cmp, Group, Operand, Scalar, Thread, WaitSet};
+use oxshmem_kernels::{Cmp, Group, Operand, Scalar, Thread, Transport, WaitSet};
 
 use crate::State;
 
@@ -24,7 +24,12 @@ pub fn operand<E: Scalar>(bits: u64, values: *const u8) -> Operand<E> {
 
 /// Waits, and returns the bits that ended the wait.
 #[inline(always)]
-pub unsafe fn until<E: Scalar>(state: &State, word: *mut u8, cmp: i32, bits: u64) -> u64 {
+pub unsafe fn until<E: Scalar>(
+    state: &State<impl Transport>,
+    word: *mut u8,
+    cmp: i32,
+    bits: u64,
+) -> u64 {
     let (word, value) = (state.sym(word), element::<E>(bits));
     // SAFETY: the caller's promise.
     let seen = unsafe { state.device.wait_until(Thread, word, comparison(cmp), value) };
@@ -33,7 +38,12 @@ pub unsafe fn until<E: Scalar>(state: &State, word: *mut u8, cmp: i32, bits: u64
 
 /// Whether the comparison holds now.
 #[inline(always)]
-pub unsafe fn test<E: Scalar>(state: &State, word: *mut u8, cmp: i32, bits: u64) -> i32 {
+pub unsafe fn test<E: Scalar>(
+    state: &State<impl Transport>,
+    word: *mut u8,
+    cmp: i32,
+    bits: u64,
+) -> i32 {
     // SAFETY: the caller's promise.
     unsafe { state.device.test(Thread, state.sym(word), comparison(cmp), element::<E>(bits)) }
         .into()
@@ -41,7 +51,11 @@ pub unsafe fn test<E: Scalar>(state: &State, word: *mut u8, cmp: i32, bits: u64)
 
 /// This PE's copy of a signal word.
 #[inline(always)]
-pub unsafe fn signal_fetch(state: &State, group: impl Group, word: *const u8) -> u64 {
+pub unsafe fn signal_fetch(
+    state: &State<impl Transport>,
+    group: impl Group,
+    word: *const u8,
+) -> u64 {
     // SAFETY: the caller's promise.
     state.check(state.device.once(group, || Ok(unsafe { state.device.acquire(state.sym(word)) })))
 }
@@ -51,7 +65,7 @@ macro_rules! on_arrays {
         $(#[$doc])*
         #[inline(always)]
         pub unsafe fn $name<E: Scalar>(
-            state: &State,
+            state: &State<impl Transport>,
             words: *mut u8,
             count: usize,
             $($indices: *mut usize,)?

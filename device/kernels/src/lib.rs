@@ -27,12 +27,12 @@ use core::ops::Deref;
 #[cfg(not(unix))]
 pub use oxshmem_core::arch::{Wave, Workgroup, grid};
 pub use oxshmem_core::*;
-pub use oxshmem_ipc::HDP_FLUSH_ADDRESS;
+pub use oxshmem_ipc::{HDP_FLUSH_ADDRESS, Ipc as Mapped};
 
 /// The transport that kernels reach PEs with.
 pub type Route = cfg_select! {
     all(feature = "ro", not(unix)) => routed::Route,
-    _ => oxshmem_ipc::Ipc,
+    _ => Mapped,
 };
 
 /// Holds null, or the address of the kernels' link to the network. It is a word that the first
@@ -46,15 +46,15 @@ pub const NETWORK_MARK: &str = "oxshmem_can_use_network";
 /// A kernel's handle on its world.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
-pub struct Device {
+pub struct Device<R = Route> {
     /// The default context.
-    pub context: Context<Route>,
+    pub context: Context<R>,
     /// The team of all PEs.
     pub world: Team,
 }
 
-impl Deref for Device {
-    type Target = Context<Route>;
+impl<R> Deref for Device<R> {
+    type Target = Context<R>;
 
     #[inline(always)]
     fn deref(&self) -> &Self::Target {
