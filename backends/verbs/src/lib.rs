@@ -9,20 +9,25 @@
 mod address;
 mod choice;
 #[cfg(feature = "ibverbs")]
+mod connection;
+#[cfg(feature = "ibverbs")]
 mod port;
 #[cfg(feature = "ibverbs")]
 mod queue_pair;
 #[cfg(feature = "ibverbs")]
 mod queues;
+mod topology;
 
 use std::io;
 
 pub use address::Address;
 pub use choice::{Gid, GidKind, HCA_LIST, USE_HCA, Wishes};
+pub use topology::{Distance, Driver};
 #[cfg(feature = "ibverbs")]
 pub use {
+    connection::{Destination, Transition},
     ibverbs_sys as sys,
-    port::{Access, Candidate, Port, Region},
+    port::{Access, Candidate, Owned, Pinning, Port, Region, check},
     queue_pair::{Kind, Path, QueuePair, Work},
     queues::{Completion, CompletionQueue, SharedReceiveQueue, Span},
 };

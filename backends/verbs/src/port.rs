@@ -1,15 +1,18 @@
 //! Finding and opening a port, and registering memory with it.
 
+use std::cmp::Reverse;
 use std::ffi::{CStr, c_int};
 use std::io;
 use std::net::IpAddr;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use crate::sys::{self, ibv_access_flags as Flags};
-use crate::{Address, Error, Gid, GidKind, Span, Wishes};
+use crate::{Address, Distance, Driver, Error, Gid, GidKind, Span, Wishes};
 
 /// An object of libibverbs, and the call that frees it.
-pub(crate) struct Owned<T>(pub *mut T, unsafe extern "C" fn(*mut T) -> c_int);
+pub struct Owned<T>(pub *mut T, unsafe extern "C" fn(*mut T) -> c_int);
 
 // SAFETY: libibverbs lets any thread use its objects, also at once.
 unsafe impl<T> Send for Owned<T> {}
@@ -39,7 +42,7 @@ impl<T> Drop for Owned<T> {
 }
 
 /// Calls return an error number, or else -1 and set `errno`.
-pub(crate) fn check(port: &str, call: &'static str, status: c_int) -> Result<(), Error> {
+pub fn check(port: &str, call: &'static str, status: c_int) -> Result<(), Error> {
     let reason = match status {
         0 => return Ok(()),
         -1 => io::Error::last_os_error(),
@@ -54,6 +57,7 @@ pub struct Candidate {
     pub device: String,
     /// The port's number, from 1.
     pub number: u8,
+    folder: PathBuf,
     context: Arc<Owned<sys::ibv_context>>,
     limits: sys::ibv_device_attr,
     state: sys::ibv_port_attr,
@@ -114,9 +118,18 @@ impl Candidate {
             };
             let ports = (1..=limits.phys_port_cnt).map(query).collect::<Result<Vec<_>, _>>()?;
             let gid_places = ports.iter().map(|(_, state)| state.gid_tbl_len as usize).sum();
+            let folder = CStr::from_ptr((*device).ibdev_path.as_ptr()).to_string_lossy();
             let candidate = |(number, state)| {
                 let (device, context) = (name.to_string(), context.clone());
-                Self { device, number, context, limits, state, gid_places }
+                Self {
+                    device,
+                    number,
+                    folder: (*folder).into(),
+                    context,
+                    limits,
+                    state,
+                    gid_places,
+                }
             };
             Ok(ports.into_iter().map(candidate).collect())
         }
@@ -125,19 +138,49 @@ impl Candidate {
     /// The `index`th of the best ports, counting round: InfiniBand before RoCE, then the fastest.
     /// So the PEs of a node spread over equal ports.
     pub fn choose(wishes: &Wishes, index: usize) -> Result<Self, Error> {
-        let mut ports = Self::list(wishes)?;
-        let merit = |port: &Self| (!port.is_ethernet(), port.gigabits());
-        let best = ports.iter().map(merit).max();
-        ports.retain(|port| Some(merit(port)) == best);
-        Ok(ports.swap_remove(index % ports.len()))
+        Ok(Self::best(Self::list(wishes)?, None, index).expect("a list is never empty"))
     }
 
-    fn is_ethernet(&self) -> bool {
+    /// As [`Candidate::choose`], among `ports`. Nearness to a `driver` counts before speed.
+    pub fn best(mut ports: Vec<Self>, driver: Option<&Driver>, index: usize) -> Option<Self> {
+        let merit = |port: &Self| {
+            let distance = driver.map(|driver| port.distance_from(driver));
+            (!port.is_ethernet(), Reverse(distance), port.gigabits())
+        };
+        let best = ports.iter().map(merit).max();
+        ports.retain(|port| Some(merit(port)) == best);
+        index.checked_rem(ports.len()).map(|index| ports.swap_remove(index))
+    }
+
+    /// What lies between it and `driver`.
+    pub fn distance_from(&self, driver: &Driver) -> Distance {
+        driver.distance_to(&self.folder)
+    }
+
+    /// The device and the port's number, as in `mlx5_0:1`.
+    pub fn name(&self) -> String {
+        format!("{}:{}", self.device, self.number)
+    }
+
+    /// What the device says of itself.
+    pub fn limits(&self) -> &sys::ibv_device_attr {
+        &self.limits
+    }
+
+    /// The version of the device's firmware.
+    pub fn firmware(&self) -> String {
+        let letters = self.limits.fw_ver.iter().map(|&letter| letter as u8 as char);
+        letters.take_while(|&letter| letter != '\0').collect()
+    }
+
+    /// Whether the port is RoCE.
+    pub fn is_ethernet(&self) -> bool {
         u32::from(self.state.link_layer) == sys::IBV_LINK_LAYER_ETHERNET
     }
 
-    /// Roughly. Width and speed are each one bit, from 1x and from SDR.
-    fn gigabits(&self) -> u32 {
+    /// Its speed, roughly.
+    pub fn gigabits(&self) -> u32 {
+        // Width and speed are each one bit, from 1x and from SDR.
         let of = |bit: u8, values: &[u32]| *values.get(bit.trailing_zeros() as usize).unwrap_or(&1);
         of(self.state.active_width, &[1, 4, 8, 12, 2])
             * of(self.state.active_speed, &[2, 5, 10, 10, 14, 25, 50, 100])
@@ -166,7 +209,7 @@ impl Candidate {
 
     /// Chooses a GID, for a node that the job knows as `interface`, and makes a protection domain.
     pub fn open(self, interface: IpAddr) -> Result<Arc<Port>, Error> {
-        let name = format!("{}:{}", self.device, self.number);
+        let name = self.name();
         let gid = Gid::best(self.gids(&name)?, interface);
         let gid = gid.ok_or_else(|| Error::NoGid { port: name.clone() })?;
         // SAFETY: the context is open, and the port drops the domain first.
@@ -230,7 +273,8 @@ impl Port {
         &self.address
     }
 
-    pub(crate) fn name(&self) -> &str {
+    /// The device and the port's number, as in `mlx5_0:1`.
+    pub fn name(&self) -> &str {
         &self.address.name
     }
 
@@ -259,18 +303,54 @@ impl Port {
         access: Access,
     ) -> Result<Region, Error> {
         // SAFETY: the caller's promise.
-        let region = unsafe {
-            let mr =
-                sys::ibv_reg_mr(self.domain(), memory.cast(), memory.len(), access.flags() as _);
-            Owned::new(self.name(), "ibv_reg_mr", mr, sys::ibv_dereg_mr)
-        };
-        Ok(Region { region: region?, _port: self.clone() })
+        unsafe { self.register_as(memory, access, Pinning::default()) }
     }
+
+    /// As [`Port::register`], in the way that `pinning` says.
+    ///
+    /// # Safety
+    /// As for [`Port::register`].
+    pub unsafe fn register_as(
+        self: &Arc<Self>,
+        memory: *mut [u8],
+        access: Access,
+        Pinning { dma_buf, is_relaxed }: Pinning<'_>,
+    ) -> Result<Region, Error> {
+        let relaxed = if is_relaxed { Flags::IBV_ACCESS_RELAXED_ORDERING.0 } else { 0 };
+        let (domain, flags) = (self.domain(), access.flags() | relaxed);
+        let (start, len, address) = (memory.cast(), memory.len(), memory.addr() as u64);
+        // SAFETY: the caller's promise.
+        let region = unsafe {
+            let (call, mr) = match dma_buf.map(|file| file.as_raw_fd()) {
+                Some(file) => (
+                    "ibv_reg_dmabuf_mr",
+                    sys::ibv_reg_dmabuf_mr(domain, 0, len, address, file, flags as _),
+                ),
+                // Only this call drops an optional flag that the kernel does not know.
+                None if is_relaxed => {
+                    ("ibv_reg_mr_iova2", sys::ibv_reg_mr_iova2(domain, start, len, address, flags))
+                }
+                None => ("ibv_reg_mr", sys::ibv_reg_mr(domain, start, len, flags as _)),
+            };
+            Owned::new(self.name(), call, mr, sys::ibv_dereg_mr)
+        };
+        Ok(Region { region: region?, start: memory.addr(), _port: self.clone() })
+    }
+}
+
+/// How the NIC gets at a region's pages.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Pinning<'a> {
+    /// A dma-buf that starts with the region, if the kernel is not to find the pages by address.
+    pub dma_buf: Option<BorrowedFd<'a>>,
+    /// Whether PCIe may reorder the NIC's writes.
+    pub is_relaxed: bool,
 }
 
 /// Registered memory.
 pub struct Region {
     region: Owned<sys::ibv_mr>,
+    start: usize,
     _port: Arc<Port>,
 }
 
@@ -282,7 +362,12 @@ impl Region {
 
     /// The address of the first byte.
     pub fn start(&self) -> usize {
-        self.fields().addr.addr()
+        self.start
+    }
+
+    /// What grants this port access.
+    pub fn local_key(&self) -> u32 {
+        self.fields().lkey
     }
 
     /// What grants peers access.
@@ -293,7 +378,7 @@ impl Region {
     /// The local side of an operation on `bytes` from `start`, if they lie in the region.
     pub fn span(&self, start: *mut u8, bytes: usize) -> Option<Span> {
         let end = start.addr().checked_sub(self.start())?.checked_add(bytes)?;
-        let span = Span { start, bytes: bytes.try_into().ok()?, key: self.fields().lkey };
+        let span = Span { start, bytes: bytes.try_into().ok()?, key: self.local_key() };
         (end <= self.fields().length).then_some(span)
     }
 }

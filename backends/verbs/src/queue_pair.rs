@@ -4,19 +4,15 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use crate::port::{Owned, check};
-use crate::sys::ibv_qp_state::{IBV_QPS_INIT, IBV_QPS_RTR, IBV_QPS_RTS};
 use crate::sys::ibv_wr_opcode::{IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE, IBV_WR_SEND};
-use crate::sys::{self, ibv_qp_attr, ibv_qp_attr_mask as Mask, ibv_send_flags as SendFlags};
-use crate::{Access, Address, CompletionQueue, Error, Port, SharedReceiveQueue, Span};
+use crate::sys::{self, ibv_send_flags as SendFlags};
+use crate::{
+    Access, Address, CompletionQueue, Destination, Error, Port, SharedReceiveQueue, Span,
+    Transition,
+};
 
 /// What a work entry of any NIC can hold.
 const INLINE_BYTES: u32 = 64;
-/// A packet is sent again after 4.096 µs times 2 to this power, about 1 s, up to 7 times.
-const ACK_TIMEOUT: u8 = 18;
-const RETRIES: u8 = 7;
-/// A receiver that has no buffer is tried every 0.64 ms, without end.
-const NOT_READY_TIMER: u8 = 12;
-const NOT_READY_RETRIES: u8 = 7;
 
 /// The service of a queue pair.
 #[derive(Clone, Copy, Debug)]
@@ -54,24 +50,6 @@ pub struct Path {
     _port: Arc<Port>,
 }
 
-impl Port {
-    fn route_to(&self, peer: &Address) -> Result<sys::ibv_ah_attr, Error> {
-        let ours = self.address();
-        if ours.is_ethernet() != peer.is_ethernet() {
-            return Err(Error::MixedLinks);
-        }
-        let is_global = ours.is_ethernet() || ours.gid.octets()[..8] != peer.gid.octets()[..8];
-        let grh = sys::ibv_global_route {
-            dgid: sys::ibv_gid { raw: peer.gid.octets() },
-            sgid_index: self.gid_index,
-            hop_limit: u8::MAX,
-            ..Default::default()
-        };
-        let (is_global, port_num) = (is_global.into(), self.found.number);
-        Ok(sys::ibv_ah_attr { grh, dlid: peer.lid, is_global, port_num, ..Default::default() })
-    }
-}
-
 impl Path {
     /// The room that a datagram's routing header takes.
     pub const HEADER_BYTES: usize = 40;
@@ -105,11 +83,9 @@ impl QueuePair {
         depth: usize,
     ) -> Result<Self, Error> {
         let port = &completions.port;
-        let (qp_type, rights, qp_access_flags, qkey) = match kind {
-            Kind::Connected(access) => {
-                (sys::ibv_qp_type::IBV_QPT_RC, Mask::IBV_QP_ACCESS_FLAGS, access.flags(), 0)
-            }
-            Kind::Datagrams(key) => (sys::ibv_qp_type::IBV_QPT_UD, Mask::IBV_QP_QKEY, 0, key),
+        let qp_type = match kind {
+            Kind::Connected(_) => sys::ibv_qp_type::IBV_QPT_RC,
+            Kind::Datagrams(_) => sys::ibv_qp_type::IBV_QPT_UD,
         };
         let mut wanted = sys::ibv_qp_init_attr {
             send_cq: completions.queue.0,
@@ -130,24 +106,13 @@ impl QueuePair {
             Owned::new(port.name(), "ibv_create_qp", pair, sys::ibv_destroy_qp)
         }?;
         let pair = Self { pair, completions: completions.clone(), _receives: receives.cloned() };
-        let attr = ibv_qp_attr {
-            port_num: port.found.number,
-            qp_access_flags,
-            qkey,
-            ..Default::default()
-        };
-        pair.enter(IBV_QPS_INIT, attr, Mask::IBV_QP_PKEY_INDEX | Mask::IBV_QP_PORT | rights)?;
-        if let Kind::Datagrams(_) = kind {
-            pair.enter(IBV_QPS_RTR, attr, Mask(0))?;
-            pair.enter(IBV_QPS_RTS, attr, Mask::IBV_QP_SQ_PSN)?;
-        }
+        port.preparing(kind).into_iter().try_for_each(|step| pair.enter(step))?;
         Ok(pair)
     }
 
-    fn enter(&self, qp_state: u32, attr: ibv_qp_attr, mask: Mask) -> Result<(), Error> {
-        let (mut attr, mask) = (ibv_qp_attr { qp_state, ..attr }, mask | Mask::IBV_QP_STATE);
+    fn enter(&self, Transition(mut attr, mask): Transition) -> Result<(), Error> {
         // SAFETY: the pair is live.
-        let status = unsafe { sys::ibv_modify_qp(self.pair.0, &mut attr, mask.0 as _) };
+        let status = unsafe { sys::ibv_modify_qp(self.pair.0, &mut attr, mask) };
         check(self.completions.port.name(), "ibv_modify_qp", status)
     }
 
@@ -157,43 +122,11 @@ impl QueuePair {
         unsafe { (*self.pair.0).qp_num }
     }
 
-    /// The pair, for a vendor's direct verbs.
-    pub fn raw(&self) -> *mut sys::ibv_qp {
-        self.pair.0
-    }
-
     /// Connects to pair `number` of `peer`. Both ends start from the same `sequence` number, which
     /// should be random, so that packets of an earlier connection do not fit.
     pub fn connect(&self, peer: &Address, number: u32, sequence: u32) -> Result<(), Error> {
-        let port = &self.completions.port;
-        let (reads, sequence) = (port.address().reads.min(peer.reads), sequence & 0xff_ffff);
-        let attr = ibv_qp_attr {
-            ah_attr: port.route_to(peer)?,
-            path_mtu: port.address().mtu.min(peer.mtu).into(),
-            dest_qp_num: number,
-            rq_psn: sequence,
-            sq_psn: sequence,
-            max_dest_rd_atomic: reads,
-            max_rd_atomic: reads,
-            min_rnr_timer: NOT_READY_TIMER,
-            rnr_retry: NOT_READY_RETRIES,
-            timeout: ACK_TIMEOUT,
-            retry_cnt: RETRIES,
-            ..Default::default()
-        };
-        let to_receive = Mask::IBV_QP_AV
-            | Mask::IBV_QP_PATH_MTU
-            | Mask::IBV_QP_DEST_QPN
-            | Mask::IBV_QP_RQ_PSN
-            | Mask::IBV_QP_MAX_DEST_RD_ATOMIC
-            | Mask::IBV_QP_MIN_RNR_TIMER;
-        let to_send = Mask::IBV_QP_SQ_PSN
-            | Mask::IBV_QP_MAX_QP_RD_ATOMIC
-            | Mask::IBV_QP_RNR_RETRY
-            | Mask::IBV_QP_TIMEOUT
-            | Mask::IBV_QP_RETRY_CNT;
-        self.enter(IBV_QPS_RTR, attr, to_receive)?;
-        self.enter(IBV_QPS_RTS, attr, to_send)
+        let peer = Destination { address: peer, number, sequence, traffic_class: 0 };
+        self.completions.port.connecting(peer)?.into_iter().try_for_each(|step| self.enter(step))
     }
 
     /// Starts `work`. Unless it `is_signalled`, it gives a completion only if it fails, and keeps
