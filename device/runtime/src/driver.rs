@@ -22,6 +22,8 @@ pub struct Properties {
     pub wave_size: u32,
     /// The same in every process that sees this GPU.
     pub uuid: [u8; 16],
+    /// Where it is plugged in, as in `0000:1b:00.0`.
+    pub pci_address: String,
     /// The address of the register that flushes an AMD GPU's host data path, for host and kernels.
     pub hdp_flush_register: Option<usize>,
 }
@@ -131,6 +133,13 @@ pub unsafe trait Driver: Send + Sync {
     /// Gives the range's address on the device.
     unsafe fn register_host(&self, address: usize, size: usize) -> Result<usize, Error>;
     unsafe fn unregister_host(&self, address: usize) -> Result<(), Error>;
+    /// As `register_host`, for another device's registers.
+    unsafe fn register_io(&self, _address: usize, _size: usize) -> Result<usize, Error> {
+        Err(Error::Unsupported("this GPU cannot map another device's registers".into()))
+    }
+    fn export_dma_buf(&self, _address: usize, _size: usize) -> Result<OwnedFd, Error> {
+        Err(Error::Unsupported("this GPU cannot export a dma-buf".into()))
+    }
 
     fn granularity(&self, sharing: Sharing) -> Result<usize, Error>;
     fn reserve(&self, size: usize) -> Result<usize, Error>;

@@ -1,5 +1,6 @@
 //! Memory that a GPU can reach. Device addresses are raw pointers that the host must not follow.
 
+use std::os::fd::OwnedFd;
 use std::ptr::with_exposed_provenance_mut as pointer;
 
 use crate::{Caching, Error, Gpu, Place, Token};
@@ -29,6 +30,26 @@ impl Gpu {
         // SAFETY: the caller's promise.
         let device = unsafe { self.driver.register_host(host, size) }?;
         Ok(HostRegistration { gpu: self.clone(), host, device })
+    }
+
+    /// Lets kernels reach whole pages of another device's registers, such as a NIC's doorbells.
+    ///
+    /// # Safety
+    /// As for [`Gpu::register_host`].
+    pub unsafe fn register_io(
+        &self,
+        start: *mut u8,
+        size: usize,
+    ) -> Result<HostRegistration, Error> {
+        let host = start.expose_provenance();
+        // SAFETY: the caller's promise.
+        let device = unsafe { self.driver.register_io(host, size) }?;
+        Ok(HostRegistration { gpu: self.clone(), host, device })
+    }
+
+    /// A dma-buf of whole pages of device memory, through which a NIC can reach them.
+    pub fn export_dma_buf(&self, start: *mut u8, size: usize) -> Result<OwnedFd, Error> {
+        self.driver.export_dma_buf(start.addr(), size)
     }
 
     /// Pinned host memory, which kernels reach at the same address. It is not cleared.

@@ -32,6 +32,17 @@ fn load_error(result: CUresult, log: &[u8]) -> Error {
 }
 
 impl Cuda {
+    unsafe fn register(&self, address: usize, size: usize, flags: u32) -> Result<usize, Error> {
+        let flags = flags | sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
+        let mut on_device = 0;
+        unsafe {
+            call!(self, cuMemHostRegister_v2(address as _, size, flags))?;
+            call!(self, cuMemHostGetDevicePointer_v2(&raw mut on_device, address as _, 0))
+                .inspect_err(|_| _ = self.unregister_host(address))?;
+        }
+        Ok(on_device as usize)
+    }
+
     unsafe fn load_functions(&self, module: sys::CUmodule) -> Result<(), Error> {
         let mut count = 0;
         unsafe { call!(self, cuModuleGetFunctionCount(&raw mut count, module)) }?;
@@ -128,14 +139,19 @@ unsafe impl Driver for Cuda {
     }
 
     unsafe fn register_host(&self, address: usize, size: usize) -> Result<usize, Error> {
-        let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
-        let mut on_device = 0;
-        unsafe {
-            call!(self, cuMemHostRegister_v2(address as _, size, flags))?;
-            call!(self, cuMemHostGetDevicePointer_v2(&raw mut on_device, address as _, 0))
-                .inspect_err(|_| _ = self.unregister_host(address))?;
-        }
-        Ok(on_device as usize)
+        unsafe { self.register(address, size, 0) }
+    }
+
+    unsafe fn register_io(&self, address: usize, size: usize) -> Result<usize, Error> {
+        unsafe { self.register(address, size, sys::CU_MEMHOSTREGISTER_IOMEMORY) }
+    }
+
+    fn export_dma_buf(&self, address: usize, size: usize) -> Result<OwnedFd, Error> {
+        let mut fd: c_int = -1;
+        let (out, kind) =
+            ((&raw mut fd).cast(), sys::CUmemRangeHandleType::CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD);
+        unsafe { call!(self, cuMemGetHandleForAddressRange(out, address as _, size, kind, 0)) }?;
+        Ok(unsafe { OwnedFd::from_raw_fd(fd) })
     }
 
     unsafe fn unregister_host(&self, address: usize) -> Result<(), Error> {

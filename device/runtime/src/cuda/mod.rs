@@ -118,6 +118,8 @@ pub(crate) struct Cuda {
     device: sys::CUdevice,
     context: sys::CUcontext,
     properties: Properties,
+    /// Whether VMM memory is made such that a NIC can reach it.
+    is_for_nics: bool,
 }
 
 // SAFETY: the driver API is thread-safe, and a context may be current on many threads.
@@ -130,11 +132,13 @@ impl Cuda {
     pub fn open(ordinal: usize) -> Result<Self, Error> {
         let (mut device, mut context) = (0, null_mut());
         let (mut name, mut uuid) = ([0u8; 256], sys::CUuuid { bytes: [0; 16] });
+        let mut bus = [0u8; 32];
         // SAFETY: the driver is initialised, and writes only to these locals.
         unsafe {
             call!(cuDeviceGet(&raw mut device, ordinal as c_int))?;
             call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int, device))?;
             call!(cuDeviceGetUuid_v2(&raw mut uuid, device))?;
+            call!(cuDeviceGetPCIBusId(bus.as_mut_ptr().cast(), bus.len() as c_int, device))?;
         }
         let major = attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?;
         let minor = attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
@@ -148,11 +152,14 @@ impl Cuda {
             )?,
             wave_size: attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_WARP_SIZE)?,
             uuid: uuid.bytes.map(c_char::to_ne_bytes).map(|[byte]| byte),
+            pci_address: text_in(&bus).to_lowercase(),
             hdp_flush_register: None,
         };
+        let for_nics = Attribute::CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED;
+        let is_for_nics = cfg!(feature = "rdma") && attribute(device, for_nics)? != 0;
         // SAFETY: as above. Last, so that no failure leaks the reference.
         unsafe { call!(cuDevicePrimaryCtxRetain(&raw mut context, device)) }?;
-        Ok(Self { device, context, properties })
+        Ok(Self { device, context, properties, is_for_nics })
     }
 
     /// Makes the context current until the result is dropped.
@@ -175,14 +182,16 @@ impl Cuda {
     }
 
     fn shareable_memory(&self, sharing: Sharing) -> sys::CUmemAllocationProp {
-        sys::CUmemAllocationProp {
+        let mut kind = sys::CUmemAllocationProp {
             type_: sys::CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
             requestedHandleTypes: if sharing == Sharing::Posix { POSIX_FD } else { FABRIC },
             location: self.location(),
             win32HandleMetaData: null_mut(),
             // SAFETY: the flags are integers, and zero asks for nothing special.
             allocFlags: unsafe { std::mem::zeroed() },
-        }
+        };
+        kind.allocFlags.gpuDirectRDMACapable = self.is_for_nics.into();
+        kind
     }
 }
 

@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use cubecl_hip_sys as sys;
 
-use super::{FABRIC, Hip, POSIX_FD};
+use super::{Answer, DMA_BUF_FD, FABRIC, Hip, POSIX_FD, symbol};
 use crate::{Caching, Driver, Error, Handle, MemoryUse, Place, Properties, Shape, Sharing, Token};
 
 /// The address or handle that a call stores through its first argument.
@@ -106,6 +106,20 @@ unsafe impl Driver for Hip {
         unsafe { call!(self, hipHostRegister(address as _, size, flags)) }?;
         obtain!(self, hipHostGetDevicePointer(address as _, 0))
             .inspect_err(|_| _ = unsafe { self.unregister_host(address) })
+    }
+
+    unsafe fn register_io(&self, address: usize, size: usize) -> Result<usize, Error> {
+        // The driver tells registers from memory by itself.
+        unsafe { self.register_host(address, size) }
+    }
+
+    fn export_dma_buf(&self, address: usize, size: usize) -> Result<OwnedFd, Error> {
+        // Not through the bindings, which lack it if they were built beside ROCm 6.
+        const NAME: &str = "hipMemGetHandleForAddressRange";
+        type Export = unsafe extern "C" fn(*mut c_int, usize, usize, u32, u64) -> sys::hipError_t;
+        let (export, _scope, mut fd) = (unsafe { symbol::<Export>(NAME) }?, self.enter()?, -1);
+        Answer(NAME, unsafe { export(&raw mut fd, address, size, DMA_BUF_FD, 0) }).check()?;
+        Ok(unsafe { OwnedFd::from_raw_fd(fd) })
     }
 
     unsafe fn unregister_host(&self, address: usize) -> Result<(), Error> {

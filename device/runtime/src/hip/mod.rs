@@ -43,6 +43,7 @@ const UNCACHED_ALLOCATION: u32 = 0x4000_0000;
 const POSIX_FD: u32 = 1;
 const FABRIC: u32 = 8;
 const HAS_FABRIC_HANDLES: u32 = 95;
+const DMA_BUF_FD: u32 = 1;
 
 /// The library that the bindings use, found as they find it.
 static LIBRARY: LazyLock<Option<Library>> = LazyLock::new(|| {
@@ -55,14 +56,21 @@ static LIBRARY: LazyLock<Option<Library>> = LazyLock::new(|| {
     sys::is_available().then(|| files.find_map(|file| unsafe { Library::new(&file) }.ok()))?
 });
 
-fn require(symbol: &'static str) -> Result<(), Error> {
+/// # Safety
+/// `F` is the function's type, if it is called.
+unsafe fn symbol<F: Copy>(name: &'static str) -> Result<F, Error> {
     let why = "cannot load libamdhip64.so and libhiprtc.so; install ROCm, or set ROCM_PATH";
     let library = LIBRARY.as_ref().ok_or_else(|| Error::NoDriver(why.to_owned()))?;
-    // SAFETY: the symbol is not used.
-    match unsafe { library.get::<unsafe extern "C" fn()>(symbol.as_bytes()) } {
-        Ok(_) => Ok(()),
-        Err(_) => Err(Error::NoDriver(format!("libamdhip64.so lacks {symbol}; update ROCm"))),
+    // SAFETY: the caller's promise, and the library is never unloaded.
+    match unsafe { library.get::<F>(name.as_bytes()) } {
+        Ok(function) => Ok(*function),
+        Err(_) => Err(Error::NoDriver(format!("libamdhip64.so lacks {name}; update ROCm"))),
     }
+}
+
+fn require(name: &'static str) -> Result<(), Error> {
+    // SAFETY: the symbol is not used.
+    unsafe { symbol::<unsafe extern "C" fn()>(name) }.map(drop)
 }
 
 /// A call's name and its result.
@@ -181,6 +189,10 @@ impl Hip {
             multiprocessors: found.multiProcessorCount as u32,
             wave_size: found.warpSize as u32,
             uuid,
+            pci_address: format!(
+                "{:04x}:{:02x}:{:02x}.0",
+                found.pciDomainID, found.pciBusID, found.pciDeviceID
+            ),
             hdp_flush_register: Some(found.hdpMemFlushCntl.expose_provenance())
                 .filter(|&at| at != 0),
         };
