@@ -52,6 +52,9 @@ pub enum Error {
     NoNetwork(String),
     #[error("{0}")]
     Network(String),
+    /// From a backend of the program's own.
+    #[error(transparent)]
+    Backend(Box<dyn std::error::Error + Send + Sync>),
     #[error("{need}, and {what} cannot use the network")]
     MappedOnly { need: String, what: &'static str },
     #[error("cannot start a thread for PE {pe}: {reason}")]
@@ -92,6 +95,18 @@ impl Error {
     }
 }
 
+#[cfg(feature = "router")]
+impl Error {
+    /// This error as that of a heap, the reverse of [`Error::of_heap`].
+    pub(crate) fn into_heap(self) -> oxshmem_heap::Error {
+        match self {
+            Self::Heap { error, .. } => error,
+            Self::Fault(fault) => oxshmem_bootstrap::Error::Fault(fault).into(),
+            error => oxshmem_heap::Error::Memory(error.into()),
+        }
+    }
+}
+
 impl From<oxshmem_bootstrap::Error> for Error {
     fn from(error: oxshmem_bootstrap::Error) -> Self {
         match error {
@@ -114,4 +129,17 @@ impl From<SplitError> for Error {
 #[inline]
 pub(crate) fn expect_length(what: &'static str, len: usize, expected: usize) -> Result<()> {
     if len == expected { Ok(()) } else { Err(Error::WrongLength { what, len, expected }) }
+}
+
+/// Fails on every PE if `outcome` has on any. A PE's own error comes first.
+pub(crate) fn everywhere<T>(bootstrap: &dyn crate::Bootstrap, outcome: Result<T>) -> Result<T> {
+    let message = outcome.as_ref().err().map(Error::to_string).unwrap_or_default();
+    let messages = bootstrap.all_gather(message.as_bytes());
+    let value = outcome?;
+    match messages?.iter().enumerate().find(|(_, message)| !message.is_empty()) {
+        Some((pe, message)) => {
+            Err(Error::OnPeer { pe, message: String::from_utf8_lossy(message).into_owned() })
+        }
+        None => Ok(value),
+    }
 }

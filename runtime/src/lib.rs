@@ -43,6 +43,8 @@
 compile_error!("oxshmem needs a backend: switch on the feature `ipc`");
 
 mod atomic;
+#[cfg(feature = "router")]
+pub mod backend;
 mod collective;
 mod context;
 mod error;

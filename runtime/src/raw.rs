@@ -88,7 +88,7 @@ impl World {
     /// This PE's link to the PEs that it has not mapped, if there are any.
     #[cfg(feature = "ro")]
     pub fn endpoint(&self) -> Option<&std::sync::Arc<oxshmem_ro::Endpoint>> {
-        self.shared.remote.0.as_ref()
+        self.shared.remote.endpoint.as_ref()
     }
 
     /// Does what [`World::finalize`] does, but frees nothing, for a process that is exiting.

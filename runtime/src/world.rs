@@ -11,7 +11,7 @@ use oxshmem_heap_host::HostMemory;
 
 use crate::heap::SymmetricHeap;
 use crate::raw::RawContext;
-use crate::route::{Mapped, OwnNetwork, Remote};
+use crate::route::{Brought, Mapped, Remote};
 use crate::settings::{self, HOST_HEAP_SIZE};
 use crate::{Context, Element, Error, Lock, Result, Settings, SymVec, Team};
 
@@ -63,14 +63,14 @@ impl World {
         settings: Settings,
         network: Box<dyn oxshmem_ro::Network>,
     ) -> Result<Self> {
-        Self::with_gap(bootstrap, settings, Some(network), 0)
+        Self::with_gap(bootstrap, settings, Some(Brought::Network(network)), 0)
     }
 
     /// Leaves `gap` bytes of each window unused, between the channels and the heap.
     pub(crate) fn with_gap(
         bootstrap: Arc<dyn Bootstrap>,
         settings: Settings,
-        own_network: Option<OwnNetwork>,
+        brought: Option<Brought<'_>>,
         gap: usize,
     ) -> Result<Self> {
         let (my_pe, n_pes) = (bootstrap.rank() as u32, bootstrap.size() as u32);
@@ -87,19 +87,13 @@ impl World {
             let watch =
                 Watch::new(bootstrap.board().get(), my_pe, bootstrap.is_crowded(), timeout_ns);
             let (remote, route) = Remote::connect(
-                &bootstrap,
-                &settings,
-                own_network,
-                watch,
-                &mapped,
-                &memory,
-                heap_start,
+                &bootstrap, &settings, brought, watch, &mapped, &memory, heap_start,
             )?;
             (remote, RawContext::new(route, watch, n_pes))
         };
         let heap = SymmetricHeap::new(
             &*bootstrap,
-            remote.serving(memory.clone()),
+            remote.serving(&bootstrap, memory.clone()),
             heap_start,
             settings.host_heap_cap,
             HOST_HEAP_SIZE,

@@ -50,13 +50,3 @@ pub struct Ro {
 unsafe impl Send for Ro {}
 // SAFETY: as for `Send`.
 unsafe impl Sync for Ro {}
-
-impl Ro {
-    /// Fills the place of a transport in a job whose PEs are all mapped.
-    ///
-    /// # Safety
-    /// The result is not used.
-    pub const unsafe fn unused() -> Self {
-        Self { queue: core::ptr::null(), own_window: core::ptr::null_mut(), space: HOST_SPACE }
-    }
-}

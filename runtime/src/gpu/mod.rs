@@ -37,7 +37,6 @@ mod vec;
 use std::sync::{Arc, Mutex};
 
 pub use host::Host;
-use oxshmem_bootstrap::Bootstrap;
 use oxshmem_core::{ChannelLayout, Channels, Context, Sym};
 pub use oxshmem_gpu::{
     Arguments, Buffer, Error as GpuError, Event, Function, Gpu, Module, Shape, Sharing, Stream,
@@ -50,6 +49,7 @@ pub use route::HostRoute;
 pub use stream::OnStream;
 pub use vec::{GpuCell, GpuSlice, GpuVec};
 
+use crate::error::everywhere;
 use crate::heap::SymmetricHeap;
 use crate::raw::RawTeam;
 pub use crate::settings::HeapKind;
@@ -84,19 +84,6 @@ pub struct GpuWorld {
     /// The PEs that use this GPU.
     sharers: u32,
     gpu: Gpu,
-}
-
-/// Fails on every PE if `outcome` has on any. A PE's own error comes first.
-fn everywhere<T>(bootstrap: &dyn Bootstrap, outcome: Result<T>) -> Result<T> {
-    let message = outcome.as_ref().err().map(Error::to_string).unwrap_or_default();
-    let messages = bootstrap.all_gather(message.as_bytes());
-    let value = outcome?;
-    match messages?.iter().enumerate().find(|(_, message)| !message.is_empty()) {
-        Some((pe, message)) => {
-            Err(Error::OnPeer { pe, message: String::from_utf8_lossy(message).into_owned() })
-        }
-        None => Ok(value),
-    }
 }
 
 impl GpuWorld {

@@ -13,7 +13,8 @@ use crate::{Error, Result, Settings};
 /// The transport that this build reaches PEs with.
 pub type Route = oxshmem_ipc::Ipc;
 
-pub(crate) enum OwnNetwork {}
+/// No way to unmapped PEs can be brought.
+pub(crate) type Brought<'a> = &'a std::convert::Infallible;
 
 /// The link to the PEs that are not mapped, of which there are none.
 pub(crate) struct Remote;
@@ -24,7 +25,7 @@ impl Remote {
     pub(crate) unsafe fn connect(
         bootstrap: &Arc<dyn Bootstrap>,
         _: &Settings,
-        _: Option<OwnNetwork>,
+        _: Option<Brought<'_>>,
         _: Watch,
         mapped: &Mapped,
         memory: &Arc<HostMemory>,
@@ -37,7 +38,11 @@ impl Remote {
         Ok((Self, unsafe { mapped.transport(memory.window()) }))
     }
 
-    pub(crate) fn serving(&self, memory: Arc<HostMemory>) -> Arc<dyn Memory> {
+    pub(crate) fn serving(
+        &self,
+        _: &Arc<dyn Bootstrap>,
+        memory: Arc<HostMemory>,
+    ) -> Arc<dyn Memory> {
         memory
     }
 

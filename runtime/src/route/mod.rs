@@ -1,13 +1,19 @@
 //! Which backend reaches which PE.
 
-#[cfg_attr(feature = "ro", path = "networked.rs")]
-#[cfg_attr(not(feature = "ro"), path = "mapped_only.rs")]
+#[cfg_attr(feature = "router", path = "routed.rs")]
+#[cfg_attr(not(feature = "router"), path = "mapped_only.rs")]
 mod build;
+#[cfg(feature = "router")]
+mod far;
+#[cfg(feature = "router")]
+mod own;
+#[cfg(feature = "ro")]
+mod ro;
 
 use std::ops::Range;
 
 pub use build::Route;
-pub(crate) use build::{OwnNetwork, Remote};
+pub(crate) use build::{Brought, Remote};
 use oxshmem_bootstrap::Bootstrap;
 use oxshmem_core::PeSet;
 use oxshmem_heap::Window;

@@ -18,5 +18,7 @@ pub use lanes::on_lanes;
 pub use lazy::Lazy;
 pub use program::Program;
 pub use runner::{Stage, on_host, settings};
+#[cfg(feature = "cpu")]
+pub use scope::check_backend;
 pub use scope::{Scope, programs};
 pub use unruly::Unruly;

@@ -31,6 +31,25 @@ pub fn programs(
     programs
 }
 
+/// Runs the whole suite on worlds of threads that `join` makes: as two nodes of two PEs, and with
+/// 2 and 3 PEs that map only themselves. Panics at the first wrong byte.
+#[cfg(feature = "cpu")]
+pub fn check_backend(
+    join: impl Fn(std::sync::Arc<dyn oxshmem::Bootstrap>, oxshmem::Settings) -> Result<World> + Sync,
+) -> Result<()> {
+    let layouts: [(&[usize], _); 3] =
+        [(&[0, 1], Scope::Thread), (&[0, 1, 2], Scope::Wave(32)), (&[0, 0, 1, 1], Scope::Thread)];
+    for (nodes, scope) in layouts {
+        let programs = programs(&format!("{nodes:?}"), nodes.len(), |_| true);
+        World::threads_on(
+            oxshmem_bootstrap::threads_on_nodes(nodes)?,
+            |bootstrap| join(bootstrap, crate::settings()),
+            |world| scope.run(&world, &programs).and_then(|()| world.finalize()),
+        )?;
+    }
+    Ok(())
+}
+
 impl Scope {
     /// Runs this PE's part of each program, and checks it. Collective.
     #[cfg(feature = "cpu")]

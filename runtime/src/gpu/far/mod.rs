@@ -33,8 +33,10 @@ impl Far {
     pub(super) fn connect(gpu: &Gpu, Shared { stream, device, host }: &Shared) -> Result<()> {
         let engine = &*host.transport().engine;
         let (job, stride) = (&*engine.world.bootstrap, engine.memory.window().stride);
-        let endpoint =
-            engine.world.remote.0.as_ref().expect("a job with unmapped PEs has a network");
+        let endpoint = engine.world.remote.endpoint.as_ref().ok_or(crate::Error::MappedOnly {
+            need: "the job has a backend of its own".into(),
+            what: "a GPU heap",
+        })?;
         let window = device.local(Sym::<u8>::at_offset(0));
         let prepare = || {
             let space = || {

@@ -1,0 +1,101 @@
+//! A backend of one's own: a [`Transport`] for the data, and a [`Backend`] for the set-up.
+//!
+//! The world uses it for the PEs that are not mapped. `docs/own-backend.md` is the guide, and
+//! `examples/tcp-backend` a whole one.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+pub use oxshmem_core::arch::{Word, copy};
+pub use oxshmem_core::{
+    Atomic, AtomicOp, Awaited, Completion, Group, Operation, Signal, Sym, Thread, Transport, Watch,
+};
+use oxshmem_heap::Memory;
+use oxshmem_heap_host::HostMemory;
+
+use crate::route::Brought;
+use crate::{Bootstrap, Result, Settings, World};
+
+/// What a backend does besides moving data. It stops serving peers when it is dropped.
+pub trait Backend: Send + Sync + 'static {
+    /// Lets peers use `offsets` of this PE's window, by which the heap has grown. All PEs call, and
+    /// none uses the segment before all have returned. An error on any fails the allocation.
+    ///
+    /// # Safety
+    /// Memory backs these bytes, and no other segment has them.
+    unsafe fn add_segment(&self, _offsets: Range<usize>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Takes a segment away, on which no operation is under way.
+    fn remove_segment(&self, _offsets: Range<usize>) {}
+
+    /// Called on all PEs at the end of a finalize, whose last messages may still be on their way.
+    fn finish(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// What a backend is given to set itself up.
+#[non_exhaustive]
+pub struct Site {
+    /// For exchanging addresses.
+    pub bootstrap: Arc<dyn Bootstrap>,
+    /// What every wait of the backend goes through. It is valid while `bootstrap` lives.
+    pub watch: Watch,
+    /// This PE's symmetric memory.
+    pub window: OwnWindow,
+    /// The offsets that peers use from the start.
+    pub first_segment: Range<usize>,
+}
+
+/// This PE's symmetric memory, which stays mapped while this lives.
+#[derive(Clone)]
+pub struct OwnWindow {
+    start: usize,
+    memory: Arc<HostMemory>,
+}
+
+impl OwnWindow {
+    pub(crate) fn new(start: *mut u8, memory: Arc<HostMemory>) -> Self {
+        Self { start: start.expose_provenance(), memory }
+    }
+
+    /// The address of offset 0.
+    pub fn start(&self) -> *mut u8 {
+        std::ptr::with_exposed_provenance_mut(self.start)
+    }
+
+    /// The address of `offset`, if `bytes` from there can be read and written.
+    pub fn at(&self, offset: usize, bytes: usize) -> Option<*mut u8> {
+        let fits = offset.checked_add(bytes)? <= self.memory.window().stride;
+        fits.then(|| self.start().wrapping_add(offset))
+    }
+}
+
+impl World {
+    /// As [`World::init`], with the backend that `connect` makes; see [`World::with_backend`].
+    pub fn init_with_backend<B: Backend + Transport>(
+        connect: impl FnOnce(Site) -> Result<B>,
+    ) -> Result<Self> {
+        let settings = Settings::from_env()?;
+        let bootstrap = oxshmem_bootstrap::from_env_with(&settings.bootstrap_options())?;
+        Self::with_backend(bootstrap, settings, connect)
+    }
+
+    /// As [`World::new`], with the backend that `connect` makes. Collective.
+    ///
+    /// If every PE is mapped, `connect` is not called; `ROCSHMEM_DISABLE_MIXED_IPC=1` leaves only
+    /// this PE mapped. An error on any PE is an error on all.
+    ///
+    /// A mapped PE's atomics are its processor's own, so the backend must have the processor of a
+    /// word's owner apply those that it carries. Its groups are always [`Thread`].
+    pub fn with_backend<B: Backend + Transport>(
+        bootstrap: Arc<dyn Bootstrap>,
+        settings: Settings,
+        connect: impl FnOnce(Site) -> Result<B>,
+    ) -> Result<Self> {
+        let brought = Brought::Backend(Box::new(|site| Ok(Arc::new(connect(site)?))));
+        Self::with_gap(bootstrap, settings, Some(brought), 0)
+    }
+}

@@ -1,0 +1,94 @@
+//! Setting up reverse offload.
+
+use std::ops::Range;
+
+use oxshmem_bootstrap::Bootstrap;
+use oxshmem_ro::{Endpoint, HOST_SPACE, HostSpace, Network};
+
+use super::need_for_network;
+use crate::backend::{Backend, Site};
+use crate::settings::{RO_NETWORK, RoNetwork};
+use crate::{Error, Result, Settings};
+
+type Open = fn(&dyn Bootstrap, &Settings) -> Result<Box<dyn Network>, oxshmem_ro::Error>;
+
+/// The networks of this build, in the order in which they are tried.
+const NETWORKS: &[(RoNetwork, Open)] = &[
+    #[cfg(feature = "ro-ofi")]
+    (RoNetwork::Ofi, |job, _| Ok(Box::new(oxshmem_ro::Ofi::open(job, None)?))),
+    #[cfg(feature = "ro-verbs")]
+    (RoNetwork::Verbs, |job, settings| {
+        let wishes =
+            oxshmem_ro::Wishes { device: settings.hca.clone(), list: settings.hca_list.clone() };
+        Ok(Box::new(oxshmem_ro::Verbs::open(job, &wishes)?))
+    }),
+    #[cfg(feature = "ro-mpi")]
+    (RoNetwork::Mpi, |job, _| Ok(Box::new(oxshmem_ro::Mpi::open(job)?))),
+];
+
+/// The network that `settings` name, or else the first that works on every PE. Collective.
+fn open_network(bootstrap: &dyn Bootstrap, settings: &Settings) -> Result<Box<dyn Network>> {
+    let wanted = settings.ro_network;
+    let wishes = bootstrap.all_gather(wanted.map(|network| network as u8).as_slice())?;
+    if let Some(pe) = wishes.iter().position(|theirs| *theirs != wishes[0]) {
+        return Err(Error::UnequalSetting { name: RO_NETWORK, pe });
+    }
+    let mut refusals = Vec::new();
+    for (name, open) in NETWORKS.iter().filter(|(name, _)| wanted.is_none_or(|it| it == *name)) {
+        match oxshmem_ro::everywhere(bootstrap, open(bootstrap, settings)) {
+            Ok(network) => return Ok(network),
+            Err(oxshmem_ro::Error::Bootstrap(error)) => return Err(error.into()),
+            Err(error) => refusals.push(format!("{name}: {error}")),
+        }
+    }
+    let need = need_for_network(bootstrap);
+    Err(match wanted {
+        _ if !refusals.is_empty() => {
+            Error::Network(format!("{need}, and no network works ({})", refusals.join("; ")))
+        }
+        Some(name) => Error::Network(format!(
+            "{RO_NETWORK} is {name}, which this build lacks; add the Cargo feature `ro-{name}`"
+        )),
+        None => Error::NoNetwork(need),
+    })
+}
+
+/// Serves this PE's window over `network`, or else over one of this build. Collective.
+pub(super) fn connect(
+    site: &Site,
+    settings: &Settings,
+    network: Option<Box<dyn Network>>,
+) -> Result<Endpoint> {
+    let Site { bootstrap, watch, window, first_segment } = site;
+    let network = network.map_or_else(|| open_network(&**bootstrap, settings), Ok)?;
+    // SAFETY: the watch is this PE's. The whole window is mapped, and the space keeps it so.
+    unsafe {
+        let host = Box::new(HostSpace::new(window.start(), std::sync::Arc::new(window.clone())));
+        Ok(Endpoint::new(bootstrap.clone(), *watch, network, host, first_segment.clone())?)
+    }
+}
+
+impl Backend for Endpoint {
+    unsafe fn add_segment(&self, offsets: Range<usize>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.add_segment(HOST_SPACE, offsets) };
+        Ok(())
+    }
+
+    fn remove_segment(&self, offsets: Range<usize>) {
+        self.remove_segment(HOST_SPACE, offsets.start);
+    }
+
+    fn finish(&self) -> Result<()> {
+        Ok(self.finish()?)
+    }
+}
+
+impl From<oxshmem_ro::Error> for Error {
+    fn from(error: oxshmem_ro::Error) -> Self {
+        match error {
+            oxshmem_ro::Error::Bootstrap(error) => error.into(),
+            error => Self::Network(error.to_string()),
+        }
+    }
+}

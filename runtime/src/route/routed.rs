@@ -1,0 +1,165 @@
+//! The route of a build that can reach unmapped PEs.
+
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+
+use oxshmem_bootstrap::Bootstrap;
+use oxshmem_core::{Sym, Transport, Watch};
+use oxshmem_heap::{Memory, Window};
+use oxshmem_heap_host::HostMemory;
+use oxshmem_router::Router;
+
+use super::Mapped;
+use super::far::Far;
+use super::own::{Connect, Held, Own};
+use crate::backend::{Backend, OwnWindow, Site};
+use crate::error::everywhere;
+use crate::{Result, Settings};
+
+/// The transport that this build reaches PEs with.
+pub type Route = Router<Far>;
+
+/// The program's own way to the unmapped PEs.
+pub(crate) enum Brought<'a> {
+    #[cfg(feature = "ro")]
+    Network(Box<dyn oxshmem_ro::Network>),
+    Backend(Connect<'a>),
+}
+
+/// The link to the PEs that are not mapped, if there are any.
+#[derive(Default)]
+pub(crate) struct Remote {
+    backend: Option<Arc<dyn Backend>>,
+    _held: Option<Arc<Held>>,
+    /// The backend again, if it is reverse offload.
+    #[cfg(feature = "ro")]
+    pub(crate) endpoint: Option<Arc<oxshmem_ro::Endpoint>>,
+}
+
+/// The number of PEs on each node, if the nodes take them in equal blocks and map them. Otherwise 1.
+fn node_size(bootstrap: &dyn Bootstrap, mapped: &Mapped) -> u32 {
+    let (n_pes, size) = (bootstrap.size(), bootstrap.size() / bootstrap.n_nodes());
+    let in_blocks = n_pes % size == 0 && (0..n_pes).all(|pe| bootstrap.node_of(pe) == pe / size);
+    if in_blocks { mapped.pes.size() } else { 1 }
+}
+
+impl Remote {
+    /// Serves this PE's window up to `heap_start`, if any PE is not mapped. Collective.
+    ///
+    /// # Safety
+    /// `watch` is this PE's. The route is used only while this and `memory` live.
+    pub(crate) unsafe fn connect(
+        bootstrap: &Arc<dyn Bootstrap>,
+        settings: &Settings,
+        brought: Option<Brought<'_>>,
+        watch: Watch,
+        mapped: &Mapped,
+        memory: &Arc<HostMemory>,
+        heap_start: usize,
+    ) -> Result<(Self, Route)> {
+        // SAFETY: the caller's promise.
+        let near = unsafe { mapped.transport(memory.window()) };
+        if mapped.pes.size() as usize == bootstrap.size() {
+            return Ok((
+                Self::default(),
+                Router::new(near, mapped.pes, Far::Own(Own::UNUSED), None),
+            ));
+        }
+        let window = OwnWindow::new(near.local(Sym::at_offset(0)), memory.clone());
+        let site =
+            Site { bootstrap: bootstrap.clone(), watch, window, first_segment: 0..heap_start };
+        // SAFETY: the caller's promise.
+        let (remote, far) = unsafe { Self::choose(site, settings, brought)? };
+        Ok((remote, Router::new(near, mapped.pes, far, Some(node_size(&**bootstrap, mapped)))))
+    }
+
+    /// # Safety
+    /// The transport is used only while the link lives.
+    #[allow(clippy::needless_update, reason = "the fields depend on the features")]
+    unsafe fn choose(
+        site: Site,
+        settings: &Settings,
+        brought: Option<Brought<'_>>,
+    ) -> Result<(Self, Far)> {
+        let network = match brought {
+            Some(Brought::Backend(connect)) => {
+                let (bootstrap, watch) = (site.bootstrap.clone(), site.watch);
+                let backend = everywhere(&*bootstrap, connect(site))?;
+                let held = Arc::new(Held { backend: backend.clone(), watch });
+                // SAFETY: the caller's promise.
+                let far = Far::Own(unsafe { Own::new(&held) });
+                return Ok((
+                    Self { backend: Some(backend), _held: Some(held), ..Self::default() },
+                    far,
+                ));
+            }
+            #[cfg(feature = "ro")]
+            Some(Brought::Network(network)) => Some(network),
+            None => None,
+        };
+        cfg_select! {
+            feature = "ro" => {
+                let endpoint = Arc::new(super::ro::connect(&site, settings, network)?);
+                // SAFETY: the caller's promise.
+                let far = unsafe { endpoint.transport(oxshmem_ro::HOST_SPACE, site.window.start()) };
+                Ok((Self { backend: Some(endpoint.clone()), endpoint: Some(endpoint), _held: None }, Far::Ro(far)))
+            }
+            _ => {
+                let _: (_, Option<()>) = (settings, network);
+                Err(crate::Error::NoNetwork(super::need_for_network(&*site.bootstrap)))
+            }
+        }
+    }
+
+    /// `memory`, each step of whose growth peers can reach.
+    pub(crate) fn serving(
+        &self,
+        bootstrap: &Arc<dyn Bootstrap>,
+        memory: Arc<HostMemory>,
+    ) -> Arc<dyn Memory> {
+        match self.backend.as_ref().map(Arc::downgrade) {
+            Some(backend) => Arc::new(Served { memory, backend, bootstrap: bootstrap.clone() }),
+            None => memory,
+        }
+    }
+
+    /// Serves the other PEs until none needs this one. Collective.
+    pub(crate) fn finish(&self) -> Result<()> {
+        self.backend.as_ref().map_or(Ok(()), |backend| backend.finish())
+    }
+}
+
+struct Served {
+    memory: Arc<HostMemory>,
+    backend: Weak<dyn Backend>,
+    bootstrap: Arc<dyn Bootstrap>,
+}
+
+impl Memory for Served {
+    fn window(&self) -> Window {
+        self.memory.window()
+    }
+
+    fn alignment(&self) -> usize {
+        self.memory.alignment()
+    }
+
+    fn granularity(&self) -> usize {
+        self.memory.granularity()
+    }
+
+    fn commit(&self, range: Range<usize>) -> Result<(), oxshmem_heap::Error> {
+        self.memory.commit(range.clone())?;
+        let Some(backend) = self.backend.upgrade() else { return Ok(()) };
+        // SAFETY: the range is a new part of the window, and committed.
+        let added = unsafe { backend.add_segment(range.clone()) };
+        let was_added = added.is_ok();
+        // No PE goes on before all have the segment.
+        everywhere(&*self.bootstrap, added).map_err(|error| {
+            if was_added {
+                backend.remove_segment(range);
+            }
+            error.into_heap()
+        })
+    }
+}
