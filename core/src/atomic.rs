@@ -1,8 +1,9 @@
 //! Atomic operations on typed elements.
 
-use oxshmem_arch::{AtomicOp, Word};
+use oxshmem_arch::{Atomic, AtomicOp, Word};
 
-use crate::{AtomicElement, AtomicInteger, Context, Result, Sym, Transport};
+use crate::context::Context;
+use crate::{AtomicElement, AtomicInteger, Result, Sym, Transport};
 
 /// Generates the fetching and the posted form of each operation that has one operand.
 macro_rules! updates {
@@ -48,6 +49,20 @@ impl<T: Transport> Context<T> {
     ) -> Result<E> {
         // SAFETY: the caller's promise.
         unsafe { self.transport.atomic(dest.cast(), op, pe) }.map(E::from_word)
+    }
+
+    /// Applies `op` to `word` on `pe`, and returns the earlier value.
+    #[inline(always)]
+    pub unsafe fn update<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<W> {
+        // SAFETY: the caller's promise.
+        unsafe { self.transport.atomic(word, op, pe) }
+    }
+
+    /// Applies `op` to `word` on `pe`. It is complete after the next quiet.
+    #[inline(always)]
+    pub unsafe fn post<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.transport.post_atomic(word, op, pe) }
     }
 
     /// Reads `source` on `pe`.

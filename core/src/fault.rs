@@ -3,6 +3,7 @@
 use core::fmt;
 use core::num::NonZeroU64;
 
+use crate::observe::Kind;
 use crate::operation::Operation;
 
 /// Declares [`Cause`] together with its decoder, so that the two cannot disagree.
@@ -53,6 +54,8 @@ causes! {
     GpuFailed,
     /// The PE sent the PE in the detail a request that was malformed or out of bounds.
     Refused,
+    /// A kernel of the PE passed a bad PE or address to the [`Kind`] of call in the detail.
+    BadArgument,
 }
 
 /// A cause, a PE and a detail in one word, so that it fits a register and the job's abort word.
@@ -146,6 +149,10 @@ impl fmt::Display for Fault {
                 )
             }
             Cause::Mismatch => write!(f, "PE {pe} called {first} where a peer called {second}"),
+            Cause::BadArgument => {
+                let call = Kind::name_of(detail as u8);
+                write!(f, "a kernel of PE {pe} called {call} with a bad PE number or address")
+            }
             Cause::GpuFailed => write!(f, "a call to the GPU driver failed on PE {pe}"),
             Cause::Unreachable => write!(f, "PE {pe} cannot be reached (backend code {detail})"),
             Cause::Refused => {

@@ -27,6 +27,7 @@ mod context;
 mod element;
 mod fault;
 mod lock;
+pub mod observe;
 mod operation;
 mod pe_set;
 mod rma;
@@ -38,7 +39,6 @@ mod watch;
 
 pub use board::{Awaited, Board};
 pub use collective::{Block, Crew, RootDest, Scan, portion};
-pub use context::Context;
 pub use element::{
     And, Arithmetic, AtomicElement, AtomicInteger, Bitwise, Element, Max, Min, Operator, Or, Prod,
     Scalar, Sum, Xor,
@@ -54,3 +54,13 @@ pub use team::{ChannelLayout, Channels, MAX_TEAMS, SplitError, Team};
 pub use transport::{Completion, Transport};
 pub use wait::{Cmp, Operand, WaitSet};
 pub use watch::Watch;
+
+cfg_select! {
+    any(
+        feature = "profile",
+        feature = "debug-trace-host",
+        feature = "debug-trace-device",
+        feature = "debug-device"
+    ) => { pub use observe::Observed as Context; }
+    _ => { pub use context::Context; }
+}

@@ -6,7 +6,8 @@
 
 use oxshmem_arch::{Group, IS_GPU, Thread, fence_release};
 
-use crate::{Awaited, Context, Operation, Result, Sym, Transport};
+use crate::context::Context;
+use crate::{Awaited, Operation, Result, Sym, Transport};
 
 const HOME: u32 = 0;
 const TICKET_MASK: u32 = 0x7fff;

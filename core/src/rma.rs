@@ -4,7 +4,8 @@ use core::mem::MaybeUninit;
 
 use oxshmem_arch::{AtomicOp, Group, One, Packet, Sweep, Thread, load_shared, store_shared, sweep};
 
-use crate::{Completion, Context, Element, Operation, Result, Sym, Transport};
+use crate::context::Context;
+use crate::{Completion, Element, Operation, Result, Sym, Transport};
 
 /// How a signal changes its word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

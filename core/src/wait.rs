@@ -4,7 +4,8 @@ use core::ops::Range;
 
 use oxshmem_arch::{self as arch, Group, One, Order, Packet, Thread, Vectorised, Word, vectorise};
 
-use crate::{Awaited, Context, Operation, Result, Scalar, Sym, Transport};
+use crate::context::Context;
+use crate::{Awaited, Operation, Result, Scalar, Sym, Transport};
 
 macro_rules! comparisons {
     ($($name:ident $operator:tt),*) => {

@@ -2,6 +2,7 @@
 
 use oxshmem_arch::{self as arch, Group};
 
+use crate::observe::Probe;
 use crate::{Awaited, Board, Cause, Fault, Operation, Result};
 
 /// A wait that has lasted this long is recorded on the board.
@@ -12,6 +13,7 @@ const RECORD_AFTER_NS: u64 = 1_000_000;
 #[repr(C)]
 pub struct Watch {
     board: Board,
+    probe: Probe,
     /// A wait that lasts this long fails.
     limit_ns: u64,
     my_pe: u32,
@@ -37,6 +39,7 @@ impl Watch {
     pub unsafe fn new(board: Board, my_pe: u32, crowded: bool, timeout_ns: Option<u64>) -> Self {
         Self {
             board,
+            probe: Probe::default(),
             limit_ns: timeout_ns.unwrap_or(u64::MAX),
             my_pe,
             limit_is_fatal: true,
@@ -51,13 +54,26 @@ impl Watch {
         Self { limit_ns, limit_is_fatal: false, ..self }
     }
 
-    /// This watch for a processor that has the same board at another address.
+    /// This watch for a processor that has the same board at another address. It has no probe.
     ///
     /// # Safety
     /// As for [`Watch::new`].
     #[must_use]
     pub unsafe fn on_board(self, board: Board) -> Self {
-        Self { board, ..self }
+        Self { board, probe: Probe::default(), ..self }
+    }
+
+    /// This watch, for contexts whose calls and waits are to reach `probe`.
+    #[inline(always)]
+    #[must_use]
+    pub fn probed(self, probe: Probe) -> Self {
+        Self { probe, ..self }
+    }
+
+    /// What calls and waits are told to.
+    #[inline(always)]
+    pub fn probe(&self) -> Probe {
+        self.probe
     }
 
     /// The job's board.
@@ -94,11 +110,13 @@ impl Watch {
     ) -> Result<T> {
         let mut stall = Stall::default();
         let mut polls = 0;
+        let mut waiting_since_ns = 0;
         let outcome = loop {
             polls = arch::keep_rolled(polls as usize) as u32;
             if let Some(value) = poll() {
                 break Ok(value);
             }
+            self.probe.note_waiting(&mut waiting_since_ns);
             group.let_others_run();
             polls += 1;
             if polls < arch::polls_between_rests(self.crowded) {
@@ -113,6 +131,7 @@ impl Watch {
                 break Err(fault);
             }
         };
+        self.probe.note_waited(waiting_since_ns, awaited);
         if stall.recorded {
             // SAFETY: this PE has a seat.
             unsafe { self.board.record_wait(self.pinned().my_pe, None) };

@@ -10,7 +10,8 @@ use core::ops::Range;
 use oxshmem_arch::{Atomic, AtomicOp, Group, Order, Scope, Thread, Word, fence_release};
 
 use super::combine::{Combine, Results};
-use crate::{Awaited, Context, Operation, Or, Result, Sym, Team, Transport};
+use crate::context::Context;
+use crate::{Awaited, Operation, Or, Result, Sym, Team, Transport};
 
 /// Group `index` of `count` that all call one broadcast, fcollect, alltoall, reduction or scan, on
 /// a team with a channel whose members are all mapped. The call is complete when all have returned.

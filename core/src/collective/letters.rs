@@ -2,8 +2,9 @@
 
 use oxshmem_arch::{Group, One, Own, Packet, SHUFFLE_LANES, Thread, keep_rolled};
 
+use crate::context::Context;
 use crate::team::{Mailbox, PIECE_BYTES, Tag};
-use crate::{Context, Element, Operator, Result, Team, Transport};
+use crate::{Element, Operator, Result, Team, Transport};
 
 /// Four bytes of a payload, which may be unaligned in memory or cut short by its end.
 #[derive(Clone, Copy)]

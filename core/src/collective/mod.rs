@@ -20,8 +20,9 @@ pub use crew::{Crew, portion};
 pub use movement::{Block, RootDest};
 pub use reduce::Scan;
 
+use crate::context::Context;
 use crate::team::Tag;
-use crate::{Context, Operation, Result, Team, Transport};
+use crate::{Operation, Result, Team, Transport};
 
 /// This group's part of `count` elements, when the members share out the work on them.
 #[inline(always)]

@@ -4,10 +4,9 @@ use oxshmem_arch::{Group, pin_here, store_shared};
 
 use super::letters::Payloads;
 use super::{crew, own_part, portion};
+use crate::context::Context;
 use crate::team::Tag;
-use crate::{
-    Completion, Context, Element, Fault, Operation, Result, Strides, Sym, Team, Transport,
-};
+use crate::{Completion, Element, Fault, Operation, Result, Strides, Sym, Team, Transport};
 
 /// The most that a broadcast's root sends in all, if every member fetches the whole from it.
 const FETCH_WHOLE_BYTES: usize = 512 << 10;

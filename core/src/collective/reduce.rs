@@ -9,8 +9,9 @@ use oxshmem_arch::{Group, Thread, fence_release, load_shared, pin_here, store_sh
 use super::combine::{Combine, Results};
 use super::letters::{Payloads, packs_into_pieces};
 use super::{crew, own_part};
+use crate::context::Context;
 use crate::team::Tag;
-use crate::{Arithmetic, Context, Element, Operation, Operator, Result, Sum, Sym, Team, Transport};
+use crate::{Arithmetic, Element, Operation, Operator, Result, Sum, Sym, Team, Transport};
 
 /// Whether a member's own element counts towards its result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,8 +6,9 @@ use oxshmem_arch::{Group, copy};
 
 use super::combine::{Combine, Results};
 use super::reduce::{Reduction, Scan};
+use crate::context::Context;
 use crate::team::Tag;
-use crate::{Completion, Context, Element, Operator, Result, Transport};
+use crate::{Completion, Element, Operator, Result, Transport};
 
 impl<T: Transport> Context<T> {
     /// Whether two PEs with a network between them reduce so little that trips cost most.

@@ -7,8 +7,9 @@ use core::ops::Range;
 
 use oxshmem_arch::Group;
 
+use crate::context::Context;
 use crate::team::Tag;
-use crate::{Completion, Context, Result, Sym, Team, Transport};
+use crate::{Completion, Result, Sym, Team, Transport};
 
 impl<T: Transport> Context<T> {
     /// Whether this PE puts its part to `rank` itself.

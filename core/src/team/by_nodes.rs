@@ -7,7 +7,8 @@ use oxshmem_arch::{Group, fence_release};
 
 use super::Team;
 use super::mailbox::{Mailbox, RADIX, Tag};
-use crate::{Context, Result, Transport};
+use crate::context::Context;
+use crate::{Result, Transport};
 
 /// The members of a node form a tree with this many children to a parent.
 const CHILDREN: u32 = RADIX - 1;

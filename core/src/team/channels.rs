@@ -7,7 +7,8 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use oxshmem_arch::{Thread, store_shared};
 
 use super::{ChannelLayout, HEADER_BYTES, Team};
-use crate::{And, Context, Fault, Operation, PeSet, Sym, Transport};
+use crate::context::Context;
+use crate::{And, Fault, Operation, PeSet, Sym, Transport};
 
 const BITMAP_WORDS: usize = 15;
 /// The most teams that a PE can be in at once, the predefined ones included.

@@ -12,7 +12,8 @@
 use oxshmem_arch::{self as arch, AtomicOp, Group, Order, Own, Packet, SHUFFLE_LANES, Scope, Word};
 
 use super::{ChannelLayout, HEADER_BYTES, Team};
-use crate::{Awaited, Context, Element, Fault, Operation, Result, Sym, Transport};
+use crate::context::Context;
+use crate::{Awaited, Element, Fault, Operation, Result, Sym, Transport};
 
 /// The most members that meet in one round.
 pub(super) const RADIX: u32 = 32;

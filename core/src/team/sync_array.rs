@@ -7,7 +7,8 @@
 use oxshmem_arch::{AtomicOp, Group, Thread, fence_release};
 
 use super::Team;
-use crate::{Awaited, Context, Operation, Result, Sym, Transport};
+use crate::context::Context;
+use crate::{Awaited, Operation, Result, Sym, Transport};
 
 const CHILDREN: u32 = 16;
 /// `SHMEM_SYNC_VALUE`.

@@ -1,0 +1,133 @@
+//! Counting, logging and checking calls, for the features `profile`, `debug-trace-host`,
+//! `debug-trace-device` and `debug-device`.
+//!
+//! With any of them, [`Context`](crate::Context) is [`Observed`], which describes each call as a
+//! [`Call`] and then makes it. The core's own calls go to the plain context, so a collective counts
+//! as one call. What is done with a call is up to the [`Recorder`] that the context's [`Probe`]
+//! points to. Layouts do not depend on the features, so a host and its kernels may differ in them.
+
+mod call;
+mod check;
+mod context;
+mod log;
+mod recorder;
+
+pub use call::{Call, Kind};
+pub use context::Observed;
+pub use log::{Event, Log, Sink, Stage};
+use oxshmem_arch::{self as arch, Group, Thread};
+pub use recorder::{CONTEXTS, CallCounts, Ledger, PeerCounts, Probe, Recorder, Wants};
+
+pub use crate::context::Context as Plain;
+use crate::{Awaited, Fault, Operation, Result, Transport};
+
+const COUNTS: bool = cfg!(feature = "profile");
+const LOGS: bool =
+    COUNTS || cfg!(any(feature = "debug-trace-host", feature = "debug-trace-device"));
+/// Whether this build checks the arguments of kernels' calls.
+pub const CHECKS: bool = cfg!(feature = "debug-device");
+/// Whether this build observes calls at all. Without it none of this module is in a call's code.
+pub const IS_ON: bool = LOGS || CHECKS;
+
+/// A shorter wait is counted, but is no event.
+const LEAST_LOGGED_WAIT_NS: u64 = 10_000;
+
+/// What a call returns.
+pub trait Outcome {
+    /// The outcome of a call whose arguments were refused.
+    fn refused(fault: Fault) -> Self;
+}
+
+impl<V> Outcome for Result<V> {
+    #[inline(always)]
+    fn refused(fault: Fault) -> Self {
+        Err(fault)
+    }
+}
+
+macro_rules! infallible {
+    ($($answer:ty),*) => {$(
+        /// A test cannot fail, and a kernel that got "not yet" might ask for ever.
+        impl Outcome for $answer {
+            #[inline(always)]
+            fn refused(_: Fault) -> Self {
+                if arch::IS_GPU { arch::trap() } else { Self::default() }
+            }
+        }
+    )*};
+}
+infallible!(bool, usize, Option<usize>);
+
+impl<T: Transport> Plain<T> {
+    /// Checks `call`, and counts and logs it as the `work` that `group` then does.
+    #[inline(always)]
+    pub fn observe<R: Outcome>(
+        &self,
+        group: impl Group,
+        call: Call,
+        work: impl FnOnce() -> R,
+    ) -> R {
+        let probe = self.watch.probe();
+        let wants = probe.wants();
+        let is_recorder =
+            group.is_leader() && (wants.counts() || wants.entries() || wants.returns());
+        let start_ns = if is_recorder { arch::now_ns() } else { 0 };
+        if is_recorder && wants.entries() {
+            probe.log(Event { start_ns, ..probe.event(group, Stage::Entry, &call) });
+        }
+        if let Err(fault) = self.check(group, call) {
+            return R::refused(fault);
+        }
+        let outcome = work();
+        if is_recorder {
+            let took_ns = arch::now_ns().saturating_sub(start_ns);
+            if wants.counts() {
+                probe.count(&call, group.place_in_crew().0 == 0, took_ns);
+            }
+            if wants.returns() {
+                probe.log(Event { start_ns, took_ns, ..probe.event(group, Stage::Return, &call) });
+            }
+        }
+        outcome
+    }
+
+    /// This context, with its calls counted and logged as those of context `number`.
+    #[inline(always)]
+    #[must_use]
+    pub fn numbered(&self, number: u32) -> Self
+    where
+        T: Clone,
+    {
+        let mut numbered = self.clone();
+        if LOGS {
+            numbered.watch = self.watch.probed(self.watch.probe().numbered(number));
+        }
+        numbered
+    }
+}
+
+impl Probe {
+    /// Called after each poll that finds nothing. `since_ns` starts as zero.
+    #[inline(always)]
+    pub(crate) fn note_waiting(self, since_ns: &mut u64) {
+        if LOGS && *since_ns == 0 {
+            *since_ns = arch::now_ns();
+        }
+    }
+
+    /// Called at the end of a wait. A backend's own waits are part of the time of its calls.
+    #[inline(always)]
+    pub(crate) fn note_waited(self, start_ns: u64, awaited: Awaited) {
+        if !LOGS || start_ns == 0 || awaited.operation == Operation::Transfer {
+            return;
+        }
+        let (wants, took_ns) = (self.wants(), arch::now_ns().saturating_sub(start_ns));
+        let call = Call { peer: awaited.peer, ..Call::new(Kind::Waiting) };
+        if wants.counts() {
+            self.count(&call, true, took_ns);
+        }
+        if wants.returns() && took_ns >= LEAST_LOGGED_WAIT_NS {
+            self.log(Event { start_ns, took_ns, ..self.event(Thread, Stage::Return, &call) });
+        }
+    }
+}
