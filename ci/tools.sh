@@ -52,6 +52,19 @@ need_ptxas() {
     export PTXAS=$TOOLS/ptxas/bin/ptxas
 }
 
+need_verbs() {
+    need_debian cmake make pkg-config libibverbs-dev libnl-route-3-dev libclang1-14 libclang-common-14-dev
+    export LIBCLANG_PATH=/usr/lib/llvm-14/lib
+}
+
+# What builds any mix of features, with one GPU of each vendor as the target.
+need_every_feature() {
+    need_rust_src
+    need_verbs
+    need_debian libopenmpi-dev clang-22
+    export OXSHMEM_GPU_TARGETS=${OXSHMEM_GPU_TARGETS:-sm_90,gfx942}
+}
+
 # test_binary CARGO_TEST_ARGUMENT...: builds one test program and prints its path.
 test_binary() {
     cargo test --no-run --message-format=json-render-diagnostics "$@" |

@@ -3,5 +3,9 @@
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     #[cfg(feature = "cuda")]
-    oxshmem_build::Kernels::new("kernels").name("bench").build();
+    oxshmem_build::Kernels::new(
+        std::env::var("DEP_OXSHMEM_BENCH_KERNELS_FOLDER").expect("that crate sets it"),
+    )
+    .name("bench")
+    .build();
 }

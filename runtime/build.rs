@@ -16,7 +16,8 @@ struct Row {
 
 #[cfg(any(feature = "cuda", feature = "hip"))]
 fn compile_library() {
-    let mut kernels = oxshmem_build::Kernels::new("../device/library");
+    let folder = env::var("DEP_OXSHMEM_LIBRARY_FOLDER").expect("that crate sets it");
+    let mut kernels = oxshmem_build::Kernels::new(folder).name("library");
     if cfg!(feature = "cuda") {
         kernels = kernels.target("sm_90");
     }

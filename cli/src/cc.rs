@@ -71,7 +71,7 @@ fn joined(flag: &str, path: PathBuf) -> OsString {
 }
 
 /// The installed tree that this program is in, wherever it has been moved.
-fn prefix() -> Result<PathBuf> {
+pub fn prefix() -> Result<PathBuf> {
     let program = std::env::current_exe().context("cannot find this program's own path")?;
     let prefix = program.ancestors().nth(2).unwrap_or(Path::new("/"));
     ensure!(

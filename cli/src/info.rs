@@ -15,6 +15,7 @@ pub fn print() -> Result<ExitCode> {
         let define = feature.define.map(|define| format!(" ({define})")).unwrap_or_default();
         writeln!(out, "  {:<22} {state:<4}{}{define}", feature.name, feature.help)?;
     }
+    write!(out, "\nBuild configuration:\n{}", crate::configuration::report())?;
     write!(out, "\nSettings:\n{}", settings::report())?;
     Settings::from_env()?;
     Ok(ExitCode::SUCCESS)

@@ -9,6 +9,7 @@ use clap::{Parser, Subcommand};
 
 mod bench;
 mod cc;
+mod configuration;
 mod info;
 mod run;
 

@@ -48,6 +48,8 @@ pub enum Error {
     UnequalSetting { name: &'static str, pe: usize },
     #[error("the job spans {nodes} nodes, which ROCSHMEM_BACKEND=ipc cannot reach; unset it")]
     IpcAcrossNodes { nodes: usize },
+    #[error("the job has {n_pes} PEs, and this build has no backend; add the Cargo feature `ipc`")]
+    NoBackend { n_pes: usize },
     #[error("{0}, and this build has no network; add the Cargo feature `ro-ofi`")]
     NoNetwork(String),
     #[error("{0}")]

@@ -39,9 +39,6 @@
 //! PE numbers and ranges are checked. A non-blocking transfer borrows its buffer until its
 //! [scope](Context::nonblocking) ends. Dropping a value never waits for another PE to make a call.
 
-#[cfg(not(feature = "ipc"))]
-compile_error!("oxshmem needs a backend: switch on the feature `ipc`");
-
 mod atomic;
 #[cfg(feature = "router")]
 pub mod backend;

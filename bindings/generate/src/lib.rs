@@ -1,6 +1,7 @@
 //! Generates the C, C++ and Fortran interfaces, and the functions behind them, from one table.
 
 mod c_header;
+pub mod config;
 mod constant;
 mod element;
 mod export;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 
 use crate::project::root;
@@ -13,6 +13,7 @@ struct Feature {
     define: Option<String>,
     default: bool,
     needs: Vec<String>,
+    profile: String,
     #[serde(default)]
     prerequisites: Vec<Prerequisite>,
 }
@@ -51,23 +52,57 @@ impl Table {
         self.0.iter().filter_map(|(name, it)| Some((name.as_str(), it.define.as_deref()?)))
     }
 
-    /// The `asked` features and those they bring. Fails unless all exist and can be built here.
-    pub fn check(&self, asked: &[String], with_defaults: bool) -> Result<BTreeSet<String>> {
-        let defaults = self.0.iter().filter(|(_, feature)| with_defaults && feature.default);
-        let mut pending: Vec<_> = defaults.map(|(name, _)| name).chain(asked).collect();
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    pub fn defaults(&self) -> impl Iterator<Item = &str> {
+        self.names().filter(|&name| self.0[name].default)
+    }
+
+    /// What the feature `name` itself switches on.
+    pub fn needs(&self, name: &str) -> impl Iterator<Item = &str> {
+        self.0[name].needs.iter().map(String::as_str)
+    }
+
+    /// The features of these names, and those that they bring.
+    pub fn with_needs<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> BTreeSet<&str> {
+        let own = |name| self.0.get_key_value(name).map(|(name, _)| name.as_str());
+        let mut pending: Vec<_> = names.into_iter().filter_map(own).collect();
         let mut seen = BTreeSet::new();
         while let Some(name) = pending.pop() {
-            let feature = self.0.get(name).with_context(|| {
-                let known: Vec<_> = self.0.keys().map(String::as_str).collect();
-                format!("there is no feature `{name}`; the features are {}", known.join(", "))
-            })?;
             if seen.insert(name) {
-                let user = format!("the feature `{name}`");
-                feature.prerequisites.iter().try_for_each(|needed| needed.require(&user))?;
-                pending.extend(&feature.needs);
+                pending.extend(self.needs(name));
             }
         }
-        Ok(seen.into_iter().cloned().collect())
+        seen
+    }
+
+    #[cfg(test)]
+    pub fn profiles(&self) -> impl Iterator<Item = &str> {
+        self.0.values().map(|feature| feature.profile.as_str())
+    }
+
+    /// The features that the profile `name` tests, with those they bring.
+    pub fn of_profile(&self, name: &str) -> BTreeSet<&str> {
+        self.with_needs(
+            self.names().filter(|&it| name == "everything" || self.0[it].profile == name),
+        )
+    }
+
+    /// The `asked` features and those they bring. Fails unless all exist and can be built here.
+    pub fn check(&self, asked: &[String], with_defaults: bool) -> Result<BTreeSet<String>> {
+        if let Some(name) = asked.iter().find(|&name| !self.0.contains_key(name)) {
+            let known: Vec<_> = self.names().collect();
+            bail!("there is no feature `{name}`; the features are {}", known.join(", "));
+        }
+        let defaults = self.defaults().filter(|_| with_defaults);
+        let all = self.with_needs(defaults.chain(asked.iter().map(String::as_str)));
+        for &name in &all {
+            let user = format!("the feature `{name}`");
+            self.0[name].prerequisites.iter().try_for_each(|needed| needed.require(&user))?;
+        }
+        Ok(all.into_iter().map(String::from).collect())
     }
 }
 
@@ -77,9 +112,9 @@ mod tests {
 
     fn check(asked: &str) -> Result<(), String> {
         let text = r#"
-            plain = { default = true, needs = [], prerequisites = [{ what = "a", check = "true", install = "b" }] }
-            outer = { default = false, needs = ["inner"] }
-            inner = { default = false, needs = [], prerequisites = [{ what = "MPI", check = "false", install = "get mpi" }] }
+            plain = { profile = "", default = true, needs = [], prerequisites = [{ what = "a", check = "true", install = "b" }] }
+            outer = { profile = "", default = false, needs = ["inner"] }
+            inner = { profile = "", default = false, needs = [], prerequisites = [{ what = "MPI", check = "false", install = "get mpi" }] }
         "#;
         let table: Table = toml::from_str(text).unwrap();
         table.check(&[asked.into()], true).map(drop).map_err(|error| error.to_string())

@@ -7,10 +7,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
+use oxshmem_generate::config::API_LEVEL;
 use serde_json::Value;
 
 use crate::library::{self, SONAME};
-use crate::project::{VERSION, cargo, output, root, target};
+use crate::project::{VERSION, cargo, git_hash, output, root, target};
 use crate::{features, rocshmem};
 
 /// Each further name in the tree, and the file beside it that it stands for.
@@ -75,6 +76,7 @@ impl Build {
 
         let mut cargo = cargo();
         cargo.args(["build", "--profile=dist", "--message-format=json-render-diagnostics"]);
+        cargo.envs(git_hash().map(|hash| ("OXSHMEM_GIT_HASH", hash)));
         cargo.args(["--package=oxshmem-bindings", "--package=oxshmem-cli"]);
         cargo.args(self.no_default_features.then_some("--no-default-features"));
         cargo.args(features.iter().map(|name| format!("--features={name}")));
@@ -117,7 +119,7 @@ impl Build {
     fn stage(&self, tree: &Path, prefix: &Path) -> Result<()> {
         let Products { features, archive, program, generated, native } = self.compile()?;
         let fill_in = |from: &Path, to: &Path| {
-            let text = fs::read_to_string(from)?.replace("@API_LEVEL@", rocshmem::API_LEVEL);
+            let text = fs::read_to_string(from)?.replace("@API_LEVEL@", API_LEVEL);
             Ok(fs::write(to, text.replace("@VERSION@", VERSION).replace("@SONAME@", SONAME))?)
         };
         mirror(&generated.join("tree"), tree, &fill_in)?;

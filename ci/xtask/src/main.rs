@@ -6,8 +6,12 @@ mod device_check_ptx;
 mod features;
 mod install;
 mod library;
+mod matrix;
+mod mixes;
 mod project;
 mod rocshmem;
+#[cfg(test)]
+mod structure;
 
 use clap::Parser;
 
@@ -17,6 +21,7 @@ enum Task {
     DeviceCheck(device_check::Arguments),
     Install(install::Install),
     Dist(install::Dist),
+    Matrix(matrix::Matrix),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -24,5 +29,6 @@ fn main() -> anyhow::Result<()> {
         Task::DeviceCheck(arguments) => device_check::run(arguments),
         Task::Install(install) => install.run(),
         Task::Dist(dist) => dist.run(),
+        Task::Matrix(matrix) => matrix.run(),
     }
 }

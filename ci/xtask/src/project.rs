@@ -37,3 +37,9 @@ pub fn output(command: &mut Command) -> Result<String> {
     ensure!(output.status.success(), "{program} failed with {}", output.status);
     Ok(String::from_utf8(output.stdout)?)
 }
+
+/// The commit that is checked out, if this is a checkout.
+pub fn git_hash() -> Option<String> {
+    let head = Command::new("git").args(["rev-parse", "HEAD"]).current_dir(root()).output().ok()?;
+    head.status.success().then(|| String::from_utf8_lossy(&head.stdout).trim().into())
+}

@@ -33,6 +33,9 @@ pub(crate) struct Mapped {
 impl Mapped {
     /// Collective. All PEs get the same error.
     pub(crate) fn choose(bootstrap: &dyn Bootstrap, settings: &Settings) -> Result<Self> {
+        if !cfg!(feature = "ipc") && bootstrap.size() > 1 {
+            return Err(Error::NoBackend { n_pes: bootstrap.size() });
+        }
         let only_ipc = settings.backend == Some(Backend::Ipc);
         let only_network = settings.disable_mixed_ipc == Some(true) && !only_ipc;
         let wishes = [only_ipc, settings.backend == Some(Backend::Ro), only_network].map(u8::from);

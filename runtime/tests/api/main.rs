@@ -2,7 +2,6 @@
 
 mod collectives;
 mod failures;
-mod features;
 mod memory;
 mod refusals;
 mod teams;

@@ -12,6 +12,7 @@ mod lazy;
 mod program;
 mod runner;
 mod scope;
+#[cfg(feature = "ro")]
 mod unruly;
 
 pub use lanes::on_lanes;
@@ -21,4 +22,5 @@ pub use runner::{Stage, on_host, settings};
 #[cfg(feature = "cpu")]
 pub use scope::check_backend;
 pub use scope::{Scope, programs};
+#[cfg(feature = "ro")]
 pub use unruly::Unruly;

@@ -10,10 +10,10 @@ use std::process::Command;
 use anyhow::Result;
 use oxshmem_arch::{AMDGCN_CONTROLS_IR, AMDGCN_SUPPORT_IR};
 use oxshmem_build::Kernels;
+use oxshmem_generate::config::AMD_TARGETS as TARGETS;
 
 use crate::project::output;
 
-pub const TARGETS: [&str; 5] = ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"];
 /// Its lane masks have 64 bits, which suits both wave sizes.
 pub const COMPILED_FOR: &str = "gfx942";
 const TRIPLE: &str = "amdgcn-amd-amdhsa";

@@ -1,7 +1,6 @@
 //! rocSHMEM's part of the installed tree: headers, and device code for each vendor.
 
 mod amd;
-mod config;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -9,11 +8,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow};
-pub use config::API_LEVEL;
 use oxshmem_build::Kernels;
+use oxshmem_generate::config::Configuration;
 use oxshmem_generate::rocshmem as generate;
 
-use crate::project::{VERSION, root, target};
+use crate::features::Table;
+use crate::project::{VERSION, git_hash, root, target};
 
 /// LLVM chooses no instruction for this that older GPUs lack, and kernel crates share its `core`.
 const NVIDIA_TARGET: &str = "sm_90";
@@ -58,7 +58,13 @@ pub fn stage(
     let digest = format!("{:016x}", digest.finish());
     let names = features.iter().map(String::as_str).collect::<Vec<_>>().join(",");
     let build = format!("oxshmem {VERSION} with {names}, device code {digest}");
-    headers.push(("rocshmem_config.h", config::header(features, &build, prefix)?));
+    let (has, git_hash) = (|name: &str| features.contains(name), git_hash());
+    let configuration = Configuration {
+        has: &has,
+        git_hash: git_hash.as_deref(),
+        prefix: &prefix.to_string_lossy(),
+    };
+    headers.push(("rocshmem_config.h", configuration.header(Table::read()?.defines(), &build)));
 
     let include = tree.join("include/rocshmem");
     fs::create_dir_all(include.join("detail"))?;
