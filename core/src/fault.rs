@@ -5,6 +5,7 @@ use core::num::NonZeroU64;
 
 use crate::observe::Kind;
 use crate::operation::Operation;
+use crate::{MAX_PES, NicStatus};
 
 /// Declares [`Cause`] together with its decoder, so that the two cannot disagree.
 macro_rules! causes {
@@ -54,6 +55,8 @@ causes! {
     GpuFailed,
     /// The PE sent the PE in the detail a request that was malformed or out of bounds.
     Refused,
+    /// The PE's NIC failed a request; [`Fault::nic_failure`] has the peer and the status.
+    NicFailed,
     /// A kernel of the PE passed a bad PE or address to the [`Kind`] of call in the detail.
     BadArgument,
 }
@@ -78,6 +81,22 @@ impl Fault {
     #[inline]
     pub(crate) const fn mismatch(pe: u32, theirs: u8, ours: Operation) -> Self {
         Self::new(Cause::Mismatch, pe, theirs as i32 | (ours as i32) << 8)
+    }
+
+    /// The NIC of `pe` ended a request to `peer` with `status`.
+    #[inline]
+    pub const fn nic(pe: u32, peer: u32, status: NicStatus) -> Self {
+        Self::new(Cause::NicFailed, pe, (status as u32 * MAX_PES + peer) as i32)
+    }
+
+    /// The peer and the status of a [`Cause::NicFailed`].
+    pub fn nic_failure(self) -> Option<(u32, NicStatus)> {
+        (self.cause() == Cause::NicFailed).then(|| self.peer_and_status())
+    }
+
+    fn peer_and_status(self) -> (u32, NicStatus) {
+        let detail = self.detail() as u32;
+        (detail % MAX_PES, NicStatus::decode((detail / MAX_PES) as u8))
     }
 
     /// Decodes an abort word; zero means that nothing has failed.
@@ -155,6 +174,10 @@ impl fmt::Display for Fault {
             }
             Cause::GpuFailed => write!(f, "a call to the GPU driver failed on PE {pe}"),
             Cause::Unreachable => write!(f, "PE {pe} cannot be reached (backend code {detail})"),
+            Cause::NicFailed => {
+                let (peer, status) = self.peer_and_status();
+                write!(f, "a request from PE {pe} to PE {peer} failed in the NIC: {status}")
+            }
             Cause::Refused => {
                 write!(
                     f,

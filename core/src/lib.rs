@@ -27,6 +27,7 @@ mod context;
 mod element;
 mod fault;
 mod lock;
+mod nic_status;
 pub mod observe;
 mod operation;
 mod pe_set;
@@ -45,6 +46,7 @@ pub use element::{
 };
 pub use fault::{Cause, Fault, Result};
 pub use half::{bf16, f16};
+pub use nic_status::NicStatus;
 pub use operation::Operation;
 pub use oxshmem_arch::{self as arch, Atomic, AtomicOp, Group, Thread};
 pub use pe_set::{MAX_PES, PeSet};

@@ -68,6 +68,7 @@ pub unsafe trait Transport {
     }
 
     /// As [`Transport::post_atomic`], for an update that the target waits for. So a quiet need not.
+    /// A swap that is sent this way races with no other update, so it may be a store.
     #[inline(always)]
     unsafe fn notify<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<()> {
         // SAFETY: the caller's promise.
@@ -117,6 +118,13 @@ pub unsafe trait Transport {
     /// Called between the polls of every wait, to send what is queued.
     #[inline(always)]
     fn progress(&self) {}
+
+    /// Whether its atomics are atomic only with each other, as a NIC's are. Then no atomic may be
+    /// applied through [`Transport::direct`], even on this PE, and a fence completes earlier ones.
+    #[inline(always)]
+    fn carries_all_atomics(&self) -> bool {
+        false
+    }
 
     /// `None` if every PE maps all others. Otherwise a number, below 2^16 and the same on all PEs,
     /// such that with the PEs cut into blocks of so many, those of a block map each other.

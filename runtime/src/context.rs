@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use oxshmem_core::{PeSet, Sym, Thread};
+use oxshmem_core::{PeSet, Sym, Thread, Transport};
 
 use oxshmem_ipc::Ipc;
 
@@ -41,11 +41,13 @@ impl Near {
         let is_in_line = |&rank: &u32| {
             window(rank) == Some(first.wrapping_add(stride.wrapping_mul(rank as usize)))
         };
+        // It would apply atomics itself.
+        let usable = if raw.transport().carries_all_atomics() { 0 } else { members.size() };
         // SAFETY: it is used only for the ranks whose windows are found there.
         let ipc = unsafe { Ipc::new(first, stride, own_rank) };
         Self {
             context: oxshmem_core::Context::new(ipc, *raw.watch(), members.size()),
-            ranks: (0..members.size()).take_while(is_in_line).count(),
+            ranks: (0..usable).take_while(is_in_line).count(),
         }
     }
 }

@@ -12,7 +12,8 @@ pub use routed::{Routed, Routes};
 
 /// The host's transport: the mapped PEs, and `Far`, which reaches the others.
 ///
-/// Atomics on a mapped PE are the caller's own, so `Far` must have the owner's processor apply them.
+/// Atomics on a mapped PE are the caller's own, so `Far` must have the owner's processor apply them,
+/// unless it [carries them all](Transport::carries_all_atomics).
 pub type Router<Far> = Routed<HostRoutes<Far>>;
 
 /// The routes of a [`Router`].
@@ -27,6 +28,7 @@ pub struct HostRoutes<Far> {
     mapped: PeSet,
     /// Zero if `far` has no PE to reach.
     node_size: u32,
+    far_has_atomics: bool,
     far: Far,
 }
 
@@ -43,6 +45,7 @@ impl<Far: Transport> Router<Far> {
             consecutive,
             mapped,
             node_size: node_size.unwrap_or(0),
+            far_has_atomics: node_size.is_some() && far.carries_all_atomics(),
             far,
         })
     }
@@ -72,6 +75,11 @@ unsafe impl<Far: Transport> Routes for HostRoutes<Far> {
     #[inline(always)]
     fn has_far(&self) -> bool {
         self.node_size != 0
+    }
+
+    #[inline(always)]
+    fn far_has_atomics(&self) -> bool {
+        self.far_has_atomics
     }
 
     #[inline(always)]

@@ -2,12 +2,14 @@
 
 use core::borrow::Borrow;
 
+use oxshmem_core::arch::fence_release;
 use oxshmem_core::{Atomic, AtomicOp, Completion, Group, Result, Signal, Sym, Transport};
 
 /// Says which of two transports reaches each PE.
 ///
 /// # Safety
-/// The answers never change. Atomics through either transport are atomic with the other's.
+/// The answers never change. Atomics through either transport are atomic with the other's, unless
+/// [`Routes::far_has_atomics`].
 pub unsafe trait Routes {
     /// The transport that is inlined into callers.
     type Near: Transport;
@@ -28,6 +30,13 @@ pub unsafe trait Routes {
 
     /// Whether any PE is far.
     fn has_far(&self) -> bool;
+
+    /// Whether the far transport [carries all atomics](Transport::carries_all_atomics). Then it
+    /// reaches the near PEs too.
+    #[inline(always)]
+    fn far_has_atomics(&self) -> bool {
+        self.has_far() && self.far().borrow().carries_all_atomics()
+    }
 
     /// The far transport. Only asked for if there is a far PE.
     fn far(&self) -> impl Borrow<Self::Far>;
@@ -68,6 +77,21 @@ macro_rules! route {
                     $call
                 }
             })
+        }
+    };
+}
+
+/// As `route`, for an atomic that must be atomic with all others.
+macro_rules! route_atomic {
+    ($routed:ident, $pe:ident, $transport:ident => $call:expr) => {
+        if $routed.0.far_has_atomics() {
+            out_of_line(move || {
+                let far = $routed.0.far();
+                let $transport: &R::Far = far.borrow();
+                $call
+            })
+        } else {
+            route!($routed, $pe, $transport => $call)
         }
     };
 }
@@ -126,19 +150,24 @@ unsafe impl<R: Routes> Transport for Routed<R> {
     #[inline(always)]
     unsafe fn atomic<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<W> {
         // SAFETY: the caller's promise.
-        unsafe { route!(self, pe, via => via.atomic(word, op, pe)) }
+        unsafe { route_atomic!(self, pe, via => via.atomic(word, op, pe)) }
     }
 
     #[inline(always)]
     unsafe fn post_atomic<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { route!(self, pe, via => via.post_atomic(word, op, pe)) }
+        unsafe { route_atomic!(self, pe, via => via.post_atomic(word, op, pe)) }
     }
 
     #[inline(always)]
     unsafe fn notify<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { route!(self, pe, via => via.notify(word, op, pe)) }
+        unsafe {
+            match op {
+                AtomicOp::Swap(_) => route!(self, pe, via => via.notify(word, op, pe)),
+                _ => route_atomic!(self, pe, via => via.notify(word, op, pe)),
+            }
+        }
     }
 
     #[inline(always)]
@@ -154,6 +183,21 @@ unsafe impl<R: Routes> Transport for Routed<R> {
     ) -> Result<()> {
         // SAFETY: the caller's promise.
         unsafe {
+            if self.0.far_has_atomics()
+                && let Some(rank) = self.0.near_rank(pe).or_else(|| self.0.scattered_rank(pe))
+            {
+                return out_of_line(move || {
+                    self.0.near().put(group, dest, source, bytes, rank, completion)?;
+                    group.sync();
+                    if !group.is_leader() {
+                        return Ok(());
+                    }
+                    self.0.near().fence()?;
+                    // The payload is visible before the far transport is asked for the signal.
+                    fence_release();
+                    self.0.far().borrow().post_atomic(signal.word, signal.update(), pe)
+                });
+            }
             route!(self, pe, via => via.put_signal(group, dest, source, bytes, signal, pe, completion))
         }
     }
@@ -182,6 +226,11 @@ unsafe impl<R: Routes> Transport for Routed<R> {
         if self.0.has_far() {
             out_of_line(|| self.0.far().borrow().progress());
         }
+    }
+
+    #[inline(always)]
+    fn carries_all_atomics(&self) -> bool {
+        self.0.far_has_atomics()
     }
 
     #[inline(always)]

@@ -97,3 +97,15 @@ define hidden void @oxshmem_trap() alwaysinline noreturn nounwind {
   call void @llvm.trap()
   unreachable
 }
+
+define hidden void @oxshmem_store_mmio32(ptr %to, i32 %value) alwaysinline nounwind {
+  %global = addrspacecast ptr %to to ptr addrspace(1)
+  store atomic volatile i32 %value, ptr addrspace(1) %global monotonic, align 4
+  ret void
+}
+
+define hidden void @oxshmem_store_mmio64(ptr %to, i64 %value) alwaysinline nounwind {
+  %global = addrspacecast ptr %to to ptr addrspace(1)
+  store atomic volatile i64 %value, ptr addrspace(1) %global monotonic, align 8
+  ret void
+}

@@ -22,6 +22,8 @@ unsafe extern "C" {
     safe fn oxshmem_wavefrontsize_log2() -> u32;
     safe fn oxshmem_isa_version() -> u32;
     safe fn oxshmem_steady_counter() -> u64;
+    fn oxshmem_store_mmio32(to: *mut u8, value: u32);
+    fn oxshmem_store_mmio64(to: *mut u8, value: u64);
     safe fn oxshmem_trap() -> !;
 }
 
@@ -189,4 +191,21 @@ pub(crate) fn vote(_lanes: u64, vote: bool) -> u64 {
 #[inline(always)]
 pub(crate) fn first_of(_lanes: u64, value: u64) -> u64 {
     amdgpu::readfirstlane_u64(value)
+}
+
+#[inline(always)]
+pub(crate) fn sync_lanes(_lanes: u64) {
+    wave_sync();
+}
+
+/// Stores the low `bytes`, 4 or 8, of `value`, never merged with another store.
+#[inline(always)]
+pub(crate) unsafe fn store_mmio(to: *mut u8, value: u64, bytes: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match bytes {
+            4 => oxshmem_store_mmio32(to, value as u32),
+            _ => oxshmem_store_mmio64(to, value),
+        }
+    }
 }

@@ -11,6 +11,8 @@
 
 mod copy;
 mod group;
+mod lanes;
+mod mmio;
 mod packet;
 mod word;
 
@@ -37,6 +39,8 @@ pub use copy::{copy, fetch};
 #[cfg(not(unix))]
 pub use gpu::{Wave, Workgroup, grid, take_in_turn};
 pub use group::{Group, SHUFFLE_LANES, Scope, Thread};
+pub use lanes::Lanes;
+pub use mmio::{fence_device, store_to_device};
 pub use packet::{One, Own, Packet, Sweep, Vectorised, load_batch, store_batch, sweep, vectorise};
 #[cfg(not(unix))]
 pub use processor::load_constant;

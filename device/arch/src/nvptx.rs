@@ -381,3 +381,23 @@ pub(crate) fn first_of(lanes: u64, value: u64) -> u64 {
     });
     high << 32 | low
 }
+
+#[inline(always)]
+pub(crate) fn sync_lanes(lanes: u64) {
+    // SAFETY: all of `lanes` call.
+    unsafe { asm!("bar.warp.sync {};", in(reg32) lanes as u32, options(nostack)) }
+}
+
+/// Stores the low `bytes`, 4 or 8, of `value`, never merged with another store.
+#[inline(always)]
+pub(crate) unsafe fn store_mmio(to: *mut u8, value: u64, bytes: usize) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match bytes {
+            4 => {
+                on_global!(to, ["st.mmio.relaxed.sys.global.u32 [%at], {}"], in(reg32) value as u32,)
+            }
+            _ => on_global!(to, ["st.mmio.relaxed.sys.global.u64 [%at], {}"], in(reg64) value,),
+        }
+    }
+}
