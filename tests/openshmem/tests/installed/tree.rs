@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::{MetadataExt, chown};
+use std::os::unix::process::CommandExt;
 
 use oxshmem_openshmem_tests::{Program, command, job, prefix, scratch, source, succeed};
 use rstest::rstest;
@@ -139,17 +141,42 @@ print(total[0], shmem.VENDOR_STRING.split()[0])";
 }
 
 #[test]
-#[ignore = "builds the library"]
-fn the_tarball_holds_a_working_tree() {
-    let folder = scratch();
+#[ignore = "builds the library, and needs gfortran"]
+fn the_tarball_works_for_any_user_in_an_empty_folder() {
+    let folder = tempfile::tempdir().unwrap();
     let mut cargo = command(env!("CARGO"));
     let tarball = succeed(cargo.args(["xtask", "dist", "--output"]).arg(folder.path()));
-    succeed(
-        command("tar").args(["--strip-components=1", "-xf", tarball.trim()]).current_dir(&folder),
-    );
-    succeed(command(folder.path().join("bin/oshcc")).arg(source("c/teams.c")).current_dir(&folder));
-    succeed(
-        command("timeout").args(["60", "bin/oshrun", "-n", "2", "./a.out"]).current_dir(&folder),
-    );
-    assert!(succeed(&mut command(folder.path().join("bin/rocshmem_info"))).contains("USE_IPC"));
+    for file in ["c/teams.c", "c/check.h", "fortran/fixed.f"].map(source) {
+        fs::copy(&file, folder.path().join(file.file_name().unwrap())).unwrap();
+    }
+    let mut shell = command("timeout");
+    if folder.path().metadata().unwrap().uid() == 0 {
+        const NOBODY: u32 = 65534;
+        chown(&folder, Some(NOBODY), None).unwrap();
+        shell.uid(NOBODY).gid(NOBODY);
+    }
+    let script = r#"tar --strip-components=1 -xf "$0"
+        PATH=$PWD/bin:/usr/bin:/bin
+        oshcc teams.c; oshrun -n 2 ./a.out
+        oshfort fixed.f; oshrun -n 2 ./a.out
+        oxshmem bench --sizes 8
+        rocshmem_info"#;
+    let report =
+        succeed(shell.args(["120", "sh", "-ec", script, tarball.trim()]).current_dir(&folder));
+
+    let header =
+        fs::read_to_string(folder.path().join("include/rocshmem/rocshmem_config.h")).unwrap();
+    let mut defines = header
+        .lines()
+        .filter_map(|line| line.split_once("#define ").or(line.split_once("#undef ")));
+    let is_shown = |(_, rest): (_, &str)| {
+        let (name, value) = rest.split_once(' ').unwrap_or((rest, ""));
+        let has_value = value != "*/" && name != "ROCSHMEM_INSTALL_PREFIX";
+        name.starts_with("OXSHMEM")
+            || report
+                .lines()
+                .any(|line| line.contains(name) && (!has_value || line.ends_with(value)))
+    };
+    assert!(defines.clone().count() > 30);
+    assert_eq!(defines.find(|&define| !is_shown(define)), None, "{report}");
 }
