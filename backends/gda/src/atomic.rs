@@ -5,6 +5,7 @@ use oxshmem_core::{AtomicOp, Result, Thread};
 
 use crate::bounce::{Piece, Return, Wish};
 use crate::format::Encoding;
+use crate::lent::Lent;
 use crate::{Action, Debt, Gda, Place, Work};
 
 /// An atomic on the word of `bytes`, 4 or 8, at `offset` in the window of `pe`.
@@ -88,20 +89,22 @@ impl Gda {
 
     /// Starts `update`. Where the NIC lacks it, it is complete when this returns.
     #[inline(never)]
-    pub(crate) unsafe fn start_update(self, update: &Update) -> Result<()> {
+    pub(crate) unsafe fn start_update(self, update: Lent<'_, Update>) -> Result<()> {
+        let update = update.get();
         let (word, _) = self.remote_place(update.offset, update.pe)?;
         // SAFETY: the caller's promise; the sink is always registered.
         unsafe {
             match self.request(update, word, None) {
                 Some(work) => self.queue_to(update.pe).post(&work, None, Debt::Fence).map(drop),
-                None => self.fetch_update(update).map(drop),
+                None => self.fetch_update(update.into()).map(drop),
             }
         }
     }
 
     /// Makes `update`, and returns the word's earlier value.
     #[inline(never)]
-    pub(crate) unsafe fn fetch_update(self, update: &Update) -> Result<u64> {
+    pub(crate) unsafe fn fetch_update(self, update: Lent<'_, Update>) -> Result<u64> {
+        let update = update.get();
         let (word, _) = self.remote_place(update.offset, update.pe)?;
         // Of this link's callers, one at a time tries to swap a word. Otherwise each that
         // succeeded would make all the others try again.

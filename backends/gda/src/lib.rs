@@ -12,6 +12,7 @@ mod atomic;
 mod bounce;
 mod counter;
 mod format;
+mod lent;
 mod link;
 mod queue;
 mod transfer;

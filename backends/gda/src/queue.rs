@@ -14,6 +14,7 @@ use oxshmem_core::{Atomic, AtomicOp, Awaited, Fault, Operation, Result, Thread};
 
 use crate::counter::{Spot, Wrapped};
 use crate::format::{Encoding, Format, Notice, Position, Report, SLOT_BYTES};
+use crate::lent::Lent;
 use crate::link::{RESERVED_PERIOD, Tally};
 use crate::{Link, Parts, QueuePair, Rings, Work};
 
@@ -109,9 +110,20 @@ impl Queue {
     ///
     /// # Safety
     /// The NIC has both actions, and their local places stay registered until they are complete.
-    #[inline(never)]
+    #[inline(always)]
     pub unsafe fn post(self, first: &Work, then: Option<&Work>, debt: Debt) -> Result<u64> {
-        let format = self.format();
+        // SAFETY: the caller's promise.
+        unsafe { self.post_in_cohorts(first.into(), then.map(Lent::from), debt) }
+    }
+
+    #[inline(never)]
+    unsafe fn post_in_cohorts(
+        self,
+        first: Lent<'_, Work>,
+        then: Option<Lent<'_, Work>>,
+        debt: Debt,
+    ) -> Result<u64> {
+        let (format, first, then) = (self.format(), first.get(), then.map(Lent::get));
         let entries = format.span(first) + then.map_or(0, |work| format.span(work));
         let pair = self.pair().addr() as u64;
         Lanes::until_each(|waiting| {

@@ -7,6 +7,7 @@ use oxshmem_core::{Completion, Group, Result, Signal};
 use crate::atomic::Update;
 use crate::bounce::{CELL_BYTES, Return, Wish};
 use crate::format::Encoding;
+use crate::lent::Lent;
 use crate::{Action, Debt, Gda, Place, Work};
 
 /// Up to this size, a blocking put is done sooner by copying its source than by waiting for the peer.
@@ -45,8 +46,12 @@ unsafe fn gather(from: *const u8, bytes: usize) -> [u64; 4] {
 impl Gda {
     /// The result is the same on every lane.
     #[inline(never)]
-    pub(crate) unsafe fn transfer(self, group: impl Group, transfer: &Transfer) -> Result<()> {
-        let mut done = 0;
+    pub(crate) unsafe fn transfer(
+        self,
+        group: impl Group,
+        transfer: Lent<'_, Transfer>,
+    ) -> Result<()> {
+        let (transfer, mut done) = (transfer.get(), 0);
         loop {
             // SAFETY: the caller's promise.
             done =
@@ -95,7 +100,7 @@ impl Gda {
         // SAFETY: the caller's promise.
         unsafe {
             if let (0, Some(signal)) = (transfer.bytes, transfer.signal) {
-                self.start_update(&Update::of_signal(signal, transfer.pe))?;
+                self.start_update(Lent::from(&Update::of_signal(signal, transfer.pe)))?;
             }
             while done < transfer.bytes {
                 let rest = transfer.bytes - done;

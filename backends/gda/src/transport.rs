@@ -8,6 +8,7 @@ use oxshmem_core::{
 
 use crate::atomic::Update;
 use crate::format::Format;
+use crate::lent::Lent;
 use crate::transfer::Transfer;
 use crate::{Action, Debt, Link, Parts, Place, Queue, Work};
 
@@ -149,7 +150,7 @@ unsafe impl Transport for Gda {
         let transfer =
             Transfer { offset, local, bytes, signal: None, pe, is_put: true, completion };
         // SAFETY: the caller's promise; a put only reads its local side.
-        unsafe { self.transfer(group, &transfer) }
+        unsafe { self.transfer(group, Lent::from(&transfer)) }
     }
 
     #[inline(always)]
@@ -166,19 +167,19 @@ unsafe impl Transport for Gda {
         let transfer =
             Transfer { offset, local, bytes, signal: None, pe, is_put: false, completion };
         // SAFETY: the caller's promise.
-        unsafe { self.transfer(group, &transfer) }
+        unsafe { self.transfer(group, Lent::from(&transfer)) }
     }
 
     #[inline(always)]
     unsafe fn atomic<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<W> {
         // SAFETY: the caller's promise.
-        unsafe { self.fetch_update(&Self::update(word, op, pe)) }.map(W::truncate)
+        unsafe { self.fetch_update(Lent::from(&Self::update(word, op, pe))) }.map(W::truncate)
     }
 
     #[inline(always)]
     unsafe fn post_atomic<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.start_update(&Self::update(word, op, pe)) }
+        unsafe { self.start_update(Lent::from(&Self::update(word, op, pe))) }
     }
 
     #[inline(always)]
@@ -208,7 +209,7 @@ unsafe impl Transport for Gda {
         let (offset, local, signal) = (dest.offset(), source.cast_mut(), Some(signal));
         let transfer = Transfer { offset, local, bytes, signal, pe, is_put: true, completion };
         // SAFETY: the caller's promise; a put only reads its local side.
-        unsafe { self.transfer(group, &transfer) }
+        unsafe { self.transfer(group, Lent::from(&transfer)) }
     }
 
     #[inline(always)]

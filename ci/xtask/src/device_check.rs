@@ -9,11 +9,16 @@ use std::{env, fs};
 use anyhow::{Context, Result, bail, ensure};
 use oxshmem_build::{Kernels, Target, Vendor};
 
-use crate::{device_check_amd as amd, device_check_ptx as ptx};
+use crate::{
+    device_check_amd as amd, device_check_doorbells as doorbells, device_check_ptx as ptx,
+};
 
 /// The crates to check, from the workspace's root.
 const KERNEL_CRATES: &[&str] =
-    &["cli/kernels", "device/library", "tests/kernels", "tests/ring-kernels"];
+    &["cli/kernels", "device/library", "tests/kernels", "tests/ring-kernels", RINGS_DOORBELLS];
+
+/// The one of them that uses GDA.
+const RINGS_DOORBELLS: &str = "tests/gda-kernels";
 
 /// Compile the kernels for NVIDIA and AMD, and check the scope of their atomics and fences
 #[derive(clap::Args)]
@@ -35,15 +40,19 @@ pub fn run(Arguments { mut crates, targets }: Arguments) -> Result<()> {
         let shown = folder.strip_prefix(&root).unwrap_or(folder).display().to_string();
         let kernels = Kernels::new(folder).name(shown.replace('/', "-"));
         for &target in &targets {
-            let checked = check(&kernels, target, &target_dir)
+            let (checked, doorbells) = check(&kernels, target, &target_dir)
                 .with_context(|| format!("{shown} for {target}"))?;
             println!("{shown} for {target}: {checked} atomics and fences at system scope");
+            ensure!(doorbells > 0 || shown != RINGS_DOORBELLS, "{shown} rings no doorbell");
+            if doorbells > 0 {
+                println!("{shown} for {target}: {doorbells} stores to a NIC, each after a fence");
+            }
         }
     }
     Ok(())
 }
 
-fn check(kernels: &Kernels, target: Target, target_dir: &Path) -> Result<usize> {
+fn check(kernels: &Kernels, target: Target, target_dir: &Path) -> Result<(usize, usize)> {
     let built = kernels.compile(target, target_dir, &target_dir.join("device-check"))?;
     let checked = match target.vendor() {
         Vendor::Nvidia => {
@@ -51,7 +60,8 @@ fn check(kernels: &Kernels, target: Target, target_dir: &Path) -> Result<usize> 
             let mut ptxas = tool("PTXAS", &["ptxas"], "conda-forge's cuda-nvcc-tools")?;
             ptxas.arg(format!("--gpu-name={target}")).arg(&built.code);
             output(ptxas.arg("-o").arg(built.code.with_extension("cubin")))?;
-            ptx::check_scopes(&fs::read_to_string(&built.code)?)
+            let code = fs::read_to_string(&built.code)?;
+            ptx::check_scopes(&code).and_then(|checked| Ok((checked, doorbells::in_ptx(&code)?)))
         }
         Vendor::Amd => {
             let mut dis = tool("LLVM_DIS", &["llvm-dis-22", "llvm-dis"], "LLVM 22")?;
@@ -59,7 +69,8 @@ fn check(kernels: &Kernels, target: Target, target_dir: &Path) -> Result<usize> 
             let ir = output(dis.arg(&built.bitcode).args(["-o", "-"]))?;
             let disassembly = output(dump.arg("--disassemble").arg(&built.code))?;
             amd::check_scopes(&ir).and_then(|checked| {
-                amd::check_cache_control(target.name(), &disassembly).map(|()| checked)
+                amd::check_cache_control(target.name(), &disassembly)?;
+                Ok((checked, doorbells::in_ir(&ir)?))
             })
         }
     };

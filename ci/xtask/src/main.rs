@@ -2,6 +2,7 @@
 
 mod device_check;
 mod device_check_amd;
+mod device_check_doorbells;
 mod device_check_ptx;
 mod features;
 mod install;

@@ -14,11 +14,14 @@
 //! An operation fails only when the job has, or a deadline of the kernel's own has passed. The
 //! kernel should then return; the host gets the job's error when it next waits for the GPU.
 //!
-//! Kernels reach other nodes only with this crate's feature `ro`, which costs them registers, a stack
-//! and a check in each call. Their source stays the same, and they also run in a job of one node.
+//! Kernels reach other nodes only with this crate's feature `ro` or `gda`, for the job's backend. Each
+//! costs them registers, a stack and a check in each call. Their source stays the same, and they
+//! also run in a job of one node.
 #![no_std]
-#![cfg_attr(all(feature = "ro", not(unix)), feature(abi_gpu_kernel))]
+#![cfg_attr(all(any(feature = "gda", feature = "ro"), not(unix)), feature(abi_gpu_kernel))]
 
+#[cfg(all(feature = "gda", not(unix)))]
+mod gda;
 #[cfg(all(feature = "ro", not(unix)))]
 mod routed;
 
@@ -29,8 +32,17 @@ pub use oxshmem_core::arch::{Wave, Workgroup, grid};
 pub use oxshmem_core::*;
 pub use oxshmem_ipc::{HDP_FLUSH_ADDRESS, Ipc as Mapped};
 
+/// The route `Rest`, and with the feature `gda` that in front of it.
+#[cfg(all(feature = "gda", not(unix)))]
+pub type WithGda<Rest> = oxshmem_router::Routed<gda::GdaRoutes<Rest>>;
+/// The route `Rest`, and with the feature `gda` that in front of it.
+#[cfg(not(all(feature = "gda", not(unix))))]
+pub type WithGda<Rest> = Rest;
+
 /// The transport that kernels reach PEs with.
-pub type Route = cfg_select! {
+pub type Route = WithGda<WithoutGda>;
+
+type WithoutGda = cfg_select! {
     all(feature = "ro", not(unix)) => routed::Route,
     _ => Mapped,
 };
@@ -42,6 +54,12 @@ pub const LINK_ADDRESS: Sym<usize> = Sym::at_offset(40);
 /// An empty kernel that all code built with the feature `ro` has.
 #[doc(hidden)]
 pub const NETWORK_MARK: &str = "oxshmem_can_use_network";
+/// As [`LINK_ADDRESS`], for GDA's link.
+#[doc(hidden)]
+pub const GDA_LINK_ADDRESS: Sym<usize> = Sym::at_offset(48);
+/// An empty kernel that all code built with the feature `gda` has.
+#[doc(hidden)]
+pub const GDA_MARK: &str = "oxshmem_can_use_gda";
 
 /// A kernel's handle on its world.
 #[derive(Clone, Copy, Debug)]
