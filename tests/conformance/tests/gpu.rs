@@ -42,7 +42,7 @@ fn a_wait_that_times_out_in_a_kernel_is_an_error_on_the_host() {
         let gpu = world.gpu()?;
         let (kernel, arena) = (load(&gpu)?.function("run_on_workgroup")?, gpu.alloc(16)?);
         let never = Step::WaitUntil { word: 0, cmp: Cmp::Eq, value: 1, result: 8 };
-        run(&gpu, &kernel, [64, 1, 1], &arena, &[], &[never], 1)
+        run((&gpu, gpu.device()), &kernel, [64, 1, 1], &arena, &[], &[never], 1)
     });
     assert!(
         matches!(error, Err(Error::Fault(fault)) if fault.cause() == Cause::TimedOut),

@@ -1,6 +1,6 @@
 //! Runs the suite in kernels.
 
-use oxshmem::gpu::{Function, GpuVec, GpuWorld, Shape};
+use oxshmem::gpu::{Device, Function, GpuVec, GpuWorld, Shape};
 use oxshmem::{Result, World};
 use oxshmem_conformance::{Program, Stage, cases};
 use oxshmem_core::arch::copy;
@@ -32,7 +32,7 @@ fn upload<T>(gpu: &GpuWorld, values: &[T], room: usize) -> Result<GpuVec<u8>> {
 }
 
 pub fn run(
-    gpu: &GpuWorld,
+    (gpu, device): (&GpuWorld, Device),
     kernel: &Function,
     block: [u32; 3],
     arena: &GpuVec<u8>,
@@ -42,7 +42,7 @@ pub fn run(
 ) -> Result<Vec<u8>> {
     let (team_list, step_list) = (upload(gpu, teams, teams.len())?, upload(gpu, steps, room)?);
     let arguments =
-        (gpu.device(), arena.sym(), team_list.sym(), teams.len(), step_list.sym(), steps.len());
+        (device, arena.sym(), team_list.sym(), teams.len(), step_list.sym(), steps.len());
     // SAFETY: these are the kernels' parameters, and `to_vec` waits for the kernel.
     unsafe { gpu.launch(kernel, Shape { block, ..Shape::new(1, 1) }, arguments)? };
     arena.to_vec()
@@ -50,7 +50,19 @@ pub fn run(
 
 /// Runs every case with the kernels of `table`, which the build script made.
 pub fn conform(world: &World, table: &[(&str, &[u8])], shapes: &[(&str, [u32; 3])]) -> Result<()> {
-    let (gpu, stage, me) = (world.gpu()?, Stage::new(world)?, world.my_pe());
+    let gpu = world.gpu()?;
+    conform_as(world, &gpu, gpu.device(), table, shapes)
+}
+
+/// As [`conform`], with `device` as the kernels' handle.
+pub fn conform_as(
+    world: &World,
+    gpu: &GpuWorld,
+    device: Device,
+    table: &[(&str, &[u8])],
+    shapes: &[(&str, [u32; 3])],
+) -> Result<()> {
+    let (stage, me) = (Stage::new(world)?, world.my_pe());
     // Kernels have no active sets, so a team of the same PEs stands in.
     let first = usize::from(world.n_pes() > 1);
     let active_set = world.team().split_strided(first, 1, world.n_pes() - first)?;
@@ -64,13 +76,14 @@ pub fn conform(world: &World, table: &[(&str, &[u8])], shapes: &[(&str, [u32; 3]
             let program = Program::new(case, world.n_pes(), seed as u64);
             let arena = gpu.alloc_from(program.arena(me))?;
             let teams = [
-                gpu.device().world,
+                device.world,
                 same_parity.device(),
                 reversed.device(),
                 active_set.as_ref().unwrap_or(&reversed).device(),
             ];
             let room = (0..world.n_pes()).map(|pe| program.steps(pe).len()).max().unwrap();
-            let after = run(&gpu, &kernel, block, &arena, &teams, program.steps(me), room)?;
+            let after =
+                run((gpu, device), &kernel, block, &arena, &teams, program.steps(me), room)?;
             program.check(&format!("{name} on {block:?}"), me, &after);
         }
     }
