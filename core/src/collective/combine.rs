@@ -20,7 +20,8 @@ const DEPTH: usize = 4;
 fn remembered<P: Copy + Default>(rows: u32, start_of_row: impl Fn(u32) -> P) -> impl Fn(u32) -> P {
     let mut first = [P::default(); 16];
     (0..rows).zip(&mut first).for_each(|(row, start)| *start = start_of_row(row));
-    move |row| first.get(row as usize).copied().unwrap_or_else(|| start_of_row(row))
+    // There may be more destinations than rows.
+    move |row| if row < rows.min(16) { first[row as usize] } else { start_of_row(row) }
 }
 
 /// Where the results of a [`Combine`] go.
