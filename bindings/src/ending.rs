@@ -20,8 +20,24 @@ static IS_EXITING: AtomicBool = AtomicBool::new(false);
 /// The status that this PE ends with early, or a negative number.
 static EARLY_STATUS: AtomicI32 = AtomicI32::new(-1);
 
-/// Prints a line in one write, so that other PEs' output cannot split it.
+/// Whether `ROCSHMEM_DEBUG_LEVEL` lets the library say why a call failed that does not end the job.
+pub fn tells_errors() -> bool {
+    let level = match state::current() {
+        Some(session) => session.world.settings().debug_level,
+        None => oxshmem::Settings::from_env().ok().and_then(|settings| settings.debug_level),
+    };
+    level.unwrap_or_default().errors
+}
+
+/// Says why a call failed that the program can go on from.
 pub fn say(pe: usize, call: Call, message: impl Display) {
+    if tells_errors() {
+        print(pe, call, message);
+    }
+}
+
+/// Prints a line in one write, so that other PEs' output cannot split it.
+fn print(pe: usize, call: Call, message: impl Display) {
     let _ =
         std::io::stderr().write_all(format!("oxshmem: PE {pe}: {call}: {message}\n").as_bytes());
 }
@@ -75,7 +91,7 @@ pub fn after_misuse(call: Call, reason: impl Display) -> ! {
     let told = with_job(|job| {
         let board = job.board().get();
         if board.fault().is_none() && board.claim_report() {
-            say(job.rank(), call, &reason);
+            print(job.rank(), call, &reason);
             board.abort(Fault::new(Cause::Exited, job.rank() as u32, FAILURE));
         }
         for _ in (0..SPEAKER_PATIENCE_MS).take_while(|_| board.fault().is_none()) {
@@ -96,7 +112,7 @@ pub fn after_fault(call: Call, fault: Fault) -> ! {
         Cause::GlobalExit => exit(fault.detail()),
         Cause::Killed | Cause::Exited | Cause::Left | Cause::Interrupted if is_launched => {}
         _ => drop(with_job(|job| {
-            job.board().get().claim_report().then(|| say(job.rank(), call, fault))
+            job.board().get().claim_report().then(|| print(job.rank(), call, fault))
         })),
     }
     exit(FAILURE)

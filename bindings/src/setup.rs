@@ -59,6 +59,8 @@ extern "C" fn finalize_implicitly() {
         let call = Call::new(c"exit");
         ending::flush_c_streams();
         call.expect(state::session(call).world.take_leave());
+    } else if let Some(session) = state::current().filter(|_| is_pe_process()) {
+        session.world.flush_events();
     }
 }
 

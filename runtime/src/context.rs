@@ -20,6 +20,7 @@ pub struct Context {
     pub(crate) near: Near,
     members: PeSet,
     rank: usize,
+    number: u32,
     window_bytes: usize,
     pub(crate) shared: Arc<Shared>,
 }
@@ -82,10 +83,14 @@ pub(crate) fn out_of_line<T>(routed: impl FnOnce() -> Result<T>) -> Result<T> {
 
 impl Context {
     pub(crate) fn new(shared: Arc<Shared>, members: PeSet) -> Self {
-        let raw = shared.context;
+        Self::numbered(shared, members, 0)
+    }
+
+    pub(crate) fn numbered(shared: Arc<Shared>, members: PeSet, number: u32) -> Self {
+        let raw = shared.context.numbered(number);
         let rank = members.rank_of(raw.my_pe()).expect("only members have a team") as usize;
         let near = Near::new(&raw, members, rank as u32);
-        Self { raw, near, members, rank, window_bytes: shared.window.stride, shared }
+        Self { raw, near, members, rank, number, window_bytes: shared.window.stride, shared }
     }
 
     /// This PE's number.
@@ -98,6 +103,12 @@ impl Context {
     #[inline]
     pub fn n_pes(&self) -> usize {
         self.members.size() as usize
+    }
+
+    /// Its number in [profiles](crate::World::profile) and traces: 0 for the default context, and
+    /// then in the order of creation. All from the 1023rd on share that number.
+    pub fn number(&self) -> u32 {
+        self.number
     }
 
     /// A handle on this context whose waits give up after `limit`, with

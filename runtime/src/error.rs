@@ -71,6 +71,10 @@ pub enum Error {
     FixedHeap { kind: crate::settings::HeapKind, shortage: oxshmem_heap::Shortage },
     #[error("cannot change the registration of the buffer at {address:#x}: {why}")]
     Registration { address: usize, why: &'static str },
+    #[error("this build lacks the Cargo feature `{0}`")]
+    NotBuilt(&'static str),
+    #[error("cannot write OXSHMEM_TIMELINE to {}: {reason}", path.display())]
+    Timeline { path: std::path::PathBuf, reason: std::io::Error },
     #[error("PE {pe} failed: {message}")]
     OnPeer { pe: usize, message: String },
     #[error(transparent)]

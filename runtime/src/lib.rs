@@ -49,6 +49,7 @@ pub mod features;
 pub mod gpu;
 mod heap;
 mod lock;
+pub mod observe;
 pub mod raw;
 mod rma;
 mod route;

@@ -94,9 +94,11 @@ impl World {
     /// Does what [`World::finalize`] does, but frees nothing, for a process that is exiting.
     pub fn take_leave(&self) -> Result<()> {
         self.quiet()?;
-        // SAFETY: every PE calls, on the team that `collectively` reserves.
-        self.team().collectively(|context, team| unsafe {
-            context.rendezvous(Thread, team, Operation::Finalize, 0)
+        self.conclude_reports(|| {
+            // SAFETY: every PE calls, on the team that `collectively` reserves.
+            self.team().collectively(|context, team| unsafe {
+                context.rendezvous(Thread, team, Operation::Finalize, 0)
+            })
         })?;
         self.shared.remote.finish()
     }

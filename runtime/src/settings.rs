@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use oxshmem_bootstrap::Family;
 
+use crate::observe::{DebugLevel, Listing};
 use crate::{Error, Result};
 
 /// A row of [`TABLE`].
@@ -52,6 +53,11 @@ const FAMILY: Kind<Family> =
         _ => None,
     });
 
+const DEBUG_LEVELS: Kind<DebugLevel> = Kind(
+    "none, error, warn, env, version, info, api or trace, with modifiers such as :stats or :noenv",
+    DebugLevel::parse,
+);
+
 /// A kind of value that is taken as it is written, letter case included.
 struct Verbatim(&'static str);
 
@@ -61,6 +67,7 @@ impl Verbatim {
     }
 }
 
+const PATH: Verbatim = Verbatim("a path");
 const HOST_NAME: Verbatim = Verbatim("any name");
 const HCA: Verbatim = Verbatim("a device such as mlx5_0, or a port such as mlx5_0:2");
 const HCAS: Verbatim = Verbatim("devices or ports, with commas; ^ in front excludes");
@@ -169,6 +176,10 @@ settings! {
         "The kind of address by which other nodes reach this one.";
     bootstrap_timeout: Duration = SECONDS, ["ROCSHMEM_BOOTSTRAP_TIMEOUT"], "no limit",
         "Fails the start-up when a PE has waited this long for the others to join.";
+    debug_level: DebugLevel = DEBUG_LEVELS, ["ROCSHMEM_DEBUG_LEVEL"], "error",
+        "How much the library prints. Each level includes those before it.";
+    timeline: String = PATH, ["OXSHMEM_TIMELINE"], "none",
+        "The file that a build with the feature `profile` writes a timeline to, for Perfetto.";
     print_version: bool = SWITCH, ["SHMEM_VERSION", "SMA_VERSION"], "off",
         "PE 0 prints the library's version at start-up.";
     print_info: bool = SWITCH, ["SHMEM_INFO", "SMA_INFO"], "off",
@@ -186,10 +197,19 @@ impl Settings {
 
 /// Every setting with its present value and its help, for people.
 pub fn report() -> String {
+    list(Listing::Full)
+}
+
+pub(crate) fn list(listing: Listing) -> String {
     let describe = |row: &Description| {
-        let value =
-            row.lookup(from_process).map_or(format!("(default: {})", row.default), |set| set.1);
-        format!("  {:<26} {value}\n      {} Takes {}.\n", row.names[0], row.help, row.expected)
+        let value = match row.lookup(from_process) {
+            Some((_, value)) => value,
+            None if listing == Listing::Modified => return String::new(),
+            None => format!("(default: {})", row.default),
+        };
+        let help = format!("      {} Takes {}.\n", row.help, row.expected);
+        let help = if listing == Listing::Full { &help } else { "" };
+        format!("  {:<26} {value}\n{help}", row.names[0])
     };
     TABLE.iter().map(describe).collect()
 }

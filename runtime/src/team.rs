@@ -62,7 +62,8 @@ impl Team {
 
     /// A new context whose PE numbers are this team's ranks.
     pub fn context(&self) -> Result<Context> {
-        Ok(Context::new(self.context.shared.clone(), self.raw.members()))
+        let shared = &self.context.shared;
+        Ok(Context::numbered(shared.clone(), self.raw.members(), shared.observer.next_context()))
     }
 
     /// The team of the `size` members of ranks `start`, `start + stride` and so on, or `None` on the

@@ -10,6 +10,7 @@ use oxshmem_heap::{Memory, Window};
 use oxshmem_heap_host::HostMemory;
 
 use crate::heap::SymmetricHeap;
+use crate::observe::{Listing, Observer};
 use crate::raw::RawContext;
 use crate::route::{Brought, Mapped, Remote};
 use crate::settings::{self, HOST_HEAP_SIZE};
@@ -29,6 +30,8 @@ pub(crate) struct Shared {
     pub(crate) context: RawContext,
     pub(crate) channels: Channels,
     pub(crate) settings: Settings,
+    // Dropped after all that may call it.
+    pub(crate) observer: Observer,
 }
 
 /// One PE's part in a job. It dereferences to the default [`Context`].
@@ -74,6 +77,7 @@ impl World {
         gap: usize,
     ) -> Result<Self> {
         let (my_pe, n_pes) = (bootstrap.rank() as u32, bootstrap.size() as u32);
+        let observer = Observer::new(&*bootstrap, &settings)?;
         let mapped = Mapped::choose(&*bootstrap, &settings)?;
         let memory = HostMemory::new(bootstrap.clone(), 2 * CHANNELS_BYTES + gap);
         let memory = Arc::new(memory.map_err(Error::of_heap(HOST_HEAP_SIZE))?);
@@ -89,7 +93,7 @@ impl World {
             let (remote, route) = Remote::connect(
                 &bootstrap, &settings, brought, watch, &mapped, &memory, heap_start,
             )?;
-            (remote, RawContext::new(route, watch, n_pes))
+            (remote, RawContext::new(route, watch.probed(observer.probe()), n_pes))
         };
         let heap = SymmetricHeap::new(
             &*bootstrap,
@@ -99,8 +103,16 @@ impl World {
             HOST_HEAP_SIZE,
         )?;
         let channels = Channels::new(Sym::at_offset(0), ChannelLayout::HOST, 2);
-        let shared =
-            Arc::new(Shared { remote, bootstrap, memory, window, context, channels, settings });
+        let shared = Arc::new(Shared {
+            remote,
+            bootstrap,
+            memory,
+            window,
+            context,
+            channels,
+            settings,
+            observer,
+        });
         let everyone = PeSet::world(n_pes);
         let world = Self {
             context: Context::new(shared.clone(), everyone),
@@ -177,14 +189,20 @@ impl World {
     }
 
     fn announce(&self) {
-        let Settings { print_version, print_info, debug, .. } = self.shared.settings;
-        if self.my_pe() == 0 && print_version == Some(true) {
+        let Settings { print_version, print_info, debug, debug_level, .. } = self.shared.settings;
+        let level = debug_level.unwrap_or_default();
+        if self.my_pe() == 0 && (print_version == Some(true) || level.version) {
             println!("oxshmem {}, OpenSHMEM 1.6", env!("CARGO_PKG_VERSION"));
         }
-        if self.my_pe() == 0 && print_info == Some(true) {
-            print!("oxshmem settings:\n{}", settings::report());
+        if self.my_pe() == 0 && level.version {
+            let built = crate::features::TABLE.iter().filter(|feature| feature.is_on);
+            println!("features: {}", built.map(|it| it.name).collect::<Vec<_>>().join(", "));
         }
-        if debug == Some(true) {
+        let listing = if print_info == Some(true) { Some(Listing::Full) } else { level.settings };
+        if let Some(listing) = listing.filter(|_| self.my_pe() == 0) {
+            print!("oxshmem settings:\n{}", settings::list(listing));
+        }
+        if debug == Some(true) || level.info {
             let Window { base, stride } = self.shared.window;
             eprintln!(
                 "oxshmem: PE {} of {} is process {}; windows of {stride} bytes from {base:p}",
@@ -233,7 +251,7 @@ impl World {
 
     /// A lock that is free. Collective.
     pub fn lock(&self) -> Result<Lock> {
-        Ok(Lock::new(self.team.context()?, self.alloc(1)?))
+        Ok(Lock::new(Context::new(self.shared.clone(), self.team.raw.members()), self.alloc(1)?))
     }
 
     /// Completes the default context's operations, waits for all PEs and ends this PE's part.

@@ -3,7 +3,7 @@
 use oxshmem_abi::ContextHandle;
 use oxshmem_abi::code::{atomic_op, completion, signal_op};
 use oxshmem_core::arch::Word;
-use oxshmem_core::{Atomic, Element, Signal, SignalOp, Thread, Transport};
+use oxshmem_core::{Atomic, Element, Signal, SignalOp, Thread};
 
 use super::session::{address, explained, holder, route};
 use crate::address::Pointer;
@@ -131,8 +131,7 @@ pub unsafe fn atomic<W: Atomic>(
     call: Call,
 ) -> u64 {
     let op = atomic_op::<W>(op, value, expected);
-    on_heap!(handle, pe, call, 1, |context, word: W| context.transport().atomic(word, op, pe))
-        .into()
+    on_heap!(handle, pe, call, 1, |context, word: W| context.update(word, op, pe)).into()
 }
 
 pub unsafe fn post<W: Atomic>(
@@ -144,7 +143,7 @@ pub unsafe fn post<W: Atomic>(
     call: Call,
 ) {
     let op = atomic_op::<W>(op, value, 0);
-    on_heap!(handle, pe, call, 1, |context, word: W| context.transport().post_atomic(word, op, pe));
+    on_heap!(handle, pe, call, 1, |context, word: W| context.post(word, op, pe));
 }
 
 pub fn ptr(pointer: *const u8, pe: i32, call: Call) -> *mut u8 {

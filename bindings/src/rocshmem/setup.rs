@@ -66,7 +66,9 @@ pub unsafe fn init(call: Call) {
 
 /// `ERROR` and a message, for a call that has changed nothing.
 fn refuse(error: impl std::fmt::Display, call: Call) -> i32 {
-    eprintln!("oxshmem: {call}: {error}");
+    if ending::tells_errors() {
+        eprintln!("oxshmem: {call}: {error}");
+    }
     ERROR
 }
 
@@ -160,7 +162,12 @@ pub fn backend(call: Call) -> i32 {
 }
 
 pub fn dump_stats(call: Call) {
-    ending::say(world(call).my_pe(), call, "this build counts no calls");
+    world(call).print_profile();
 }
 
-pub fn reset_stats(_: Call) {}
+pub fn reset_stats(call: Call) {
+    match world(call).reset_profile() {
+        Err(Error::NotBuilt(_)) => {}
+        outcome => call.expect(outcome),
+    }
+}

@@ -32,7 +32,7 @@ macro_rules! observed {
         #[inline(always)]
         pub unsafe fn $name<$($generics)*>(&self, $($argument: $type),*) -> $outcome {
             // SAFETY: the caller's promise.
-            self.observe($group, $call, || unsafe { self.0.$name($($argument),*) })
+            self.observe($group, || $call, || unsafe { self.0.$name($($argument),*) })
         }
     )*};
 }
@@ -100,13 +100,13 @@ impl<T: Transport> Observed<T> {
     /// [`Plain::fence`].
     #[inline(always)]
     pub fn fence(&self, group: impl Group) -> Result<()> {
-        self.observe(group, Call::new(Kind::Fence), || self.0.fence(group))
+        self.observe(group, || Call::new(Kind::Fence), || self.0.fence(group))
     }
 
     /// [`Plain::quiet`].
     #[inline(always)]
     pub fn quiet(&self, group: impl Group) -> Result<()> {
-        self.observe(group, Call::new(Kind::Quiet), || self.0.quiet(group))
+        self.observe(group, || Call::new(Kind::Quiet), || self.0.quiet(group))
     }
 
     /// [`Plain::alltoallv`].
@@ -128,9 +128,11 @@ impl<T: Transport> Observed<T> {
             bytes += blocks.bytes;
         }
         // SAFETY: the caller's promise.
-        self.observe(group, Call::new(kind).of_bytes(bytes), || unsafe {
-            self.0.alltoallv(group, team, dest, received, source, sent)
-        })
+        self.observe(
+            group,
+            || Call::new(kind).of_bytes(bytes),
+            || unsafe { self.0.alltoallv(group, team, dest, received, source, sent) },
+        )
     }
 
     crate::atomic_update_table!(updates);

@@ -64,10 +64,13 @@ impl<T: Transport> Plain<T> {
     pub fn observe<R: Outcome>(
         &self,
         group: impl Group,
-        call: Call,
+        call: impl FnOnce() -> Call,
         work: impl FnOnce() -> R,
     ) -> R {
-        let probe = self.watch.probe();
+        if !IS_ON {
+            return work();
+        }
+        let (probe, call) = (self.watch.probe(), call());
         let wants = probe.wants();
         let is_recorder =
             group.is_leader() && (wants.counts() || wants.entries() || wants.returns());

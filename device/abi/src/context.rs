@@ -47,9 +47,13 @@ pub unsafe fn create(
 
 /// Completes a context's operations, and returns it to the pool.
 #[inline(always)]
-pub unsafe fn destroy(state: &State<impl Transport>, group: impl Group, context: ContextHandle) {
+pub unsafe fn destroy(
+    state: &State<impl Transport + Copy>,
+    group: impl Group,
+    context: ContextHandle,
+) {
     let Some(slot) = context.slot().filter(|&slot| slot < state.pool_size) else { return };
-    state.check(state.device.quiet(group));
+    state.check(state.on(context).quiet(group));
     // SAFETY: the pool is a count and `pool_size` flags.
     unsafe {
         if group.is_leader()
@@ -68,14 +72,14 @@ pub fn team(_: &State<impl Transport>, context: ContextHandle) -> TeamHandle {
 
 /// Orders a context's operations.
 #[inline(always)]
-pub fn fence(state: &State<impl Transport>, _: ContextHandle) {
-    state.check(state.device.fence(Thread));
+pub fn fence(state: &State<impl Transport + Copy>, context: ContextHandle) {
+    state.check(state.on(context).fence(Thread));
 }
 
 /// Completes a context's operations.
 #[inline(always)]
-pub fn quiet(state: &State<impl Transport>, _: ContextHandle) {
-    state.check(state.device.quiet(Thread));
+pub fn quiet(state: &State<impl Transport + Copy>, context: ContextHandle) {
+    state.check(state.on(context).quiet(Thread));
 }
 
 /// Orders this thread's own loads and stores for the whole system.

@@ -1,6 +1,7 @@
 //! Puts, gets, signals and atomics.
 
 use oxshmem_kernels::arch::Word;
+use oxshmem_kernels::observe::Kind;
 use oxshmem_kernels::{Atomic, Element, Group, Signal, Transport};
 
 use crate::code::{atomic_op, completion, signal_op};
@@ -9,7 +10,7 @@ use crate::{ContextHandle, State};
 /// Copies bytes to `pe`.
 #[inline(always)]
 pub unsafe fn put(
-    state: &State<impl Transport>,
+    state: &State<impl Transport + Copy>,
     group: impl Group,
     context: ContextHandle,
     dest: *mut u8,
@@ -18,15 +19,17 @@ pub unsafe fn put(
     pe: i32,
     nbi: i32,
 ) {
-    let (dest, pe) = (state.sym(dest), context.world_pe(pe));
     // SAFETY: the caller's promise.
-    state.check(unsafe { state.device.put_with(group, dest, source, bytes, pe, completion(nbi)) });
+    unsafe {
+        let (device, pe) = state.aim(context, pe, Kind::put(completion(nbi)));
+        state.check(device.put_with(group, state.sym(dest), source, bytes, pe, completion(nbi)));
+    }
 }
 
 /// Copies bytes from `pe`.
 #[inline(always)]
 pub unsafe fn get(
-    state: &State<impl Transport>,
+    state: &State<impl Transport + Copy>,
     group: impl Group,
     context: ContextHandle,
     dest: *mut u8,
@@ -35,35 +38,42 @@ pub unsafe fn get(
     pe: i32,
     nbi: i32,
 ) {
-    let (source, pe) = (state.sym(source), context.world_pe(pe));
     // SAFETY: the caller's promise.
-    state.check(unsafe { state.device.get_with(group, dest, source, bytes, pe, completion(nbi)) });
+    unsafe {
+        let (device, pe) = state.aim(context, pe, Kind::get(completion(nbi)));
+        state.check(device.get_with(group, dest, state.sym(source), bytes, pe, completion(nbi)));
+    }
 }
 
 /// Stores one word on `pe`.
 #[inline(always)]
 pub unsafe fn p<W: Word + Element>(
-    state: &State<impl Transport>,
+    state: &State<impl Transport + Copy>,
     context: ContextHandle,
     dest: *mut u8,
     bits: u64,
     pe: i32,
 ) {
     // SAFETY: the caller's promise.
-    state
-        .check(unsafe { state.device.p(state.sym(dest), W::truncate(bits), context.world_pe(pe)) });
+    unsafe {
+        let (device, pe) = state.aim(context, pe, Kind::P);
+        state.check(device.p(state.sym(dest), W::truncate(bits), pe));
+    }
 }
 
 /// Loads one word from `pe`.
 #[inline(always)]
 pub unsafe fn g<W: Word + Element>(
-    state: &State<impl Transport>,
+    state: &State<impl Transport + Copy>,
     context: ContextHandle,
     source: *const u8,
     pe: i32,
 ) -> u64 {
     // SAFETY: the caller's promise.
-    state.check(unsafe { state.device.g::<W>(state.sym(source), context.world_pe(pe)) }).into()
+    unsafe {
+        let (device, pe) = state.aim(context, pe, Kind::G);
+        state.check(device.g::<W>(state.sym(source), pe)).into()
+    }
 }
 
 #[inline(always)]
@@ -74,7 +84,7 @@ fn signal_of(state: &State<impl Transport>, word: *mut u8, value: u64, op: i32) 
 /// A put, and then a signal.
 #[inline(always)]
 pub unsafe fn put_signal(
-    state: &State<impl Transport>,
+    state: &State<impl Transport + Copy>,
     group: impl Group,
     context: ContextHandle,
     dest: *mut u8,
@@ -86,33 +96,36 @@ pub unsafe fn put_signal(
     pe: i32,
     nbi: i32,
 ) {
-    let (dest, signal) = (state.sym(dest), signal_of(state, word, value, op));
-    let (pe, completion) = (context.world_pe(pe), completion(nbi));
     // SAFETY: the caller's promise.
-    state.check(unsafe {
-        state.device.put_signal_with(group, dest, source, bytes, signal, pe, completion)
-    });
+    unsafe {
+        let (device, pe) = state.aim(context, pe, Kind::PutSignal);
+        let (dest, signal) = (state.sym(dest), signal_of(state, word, value, op));
+        let completion = completion(nbi);
+        state.check(device.put_signal_with(group, dest, source, bytes, signal, pe, completion));
+    }
 }
 
 /// Updates a signal word on `pe`.
 #[inline(always)]
 pub unsafe fn signal(
-    state: &State<impl Transport>,
+    state: &State<impl Transport + Copy>,
     context: ContextHandle,
     word: *mut u8,
     value: u64,
     op: i32,
     pe: i32,
 ) {
-    let signal = signal_of(state, word, value, op);
     // SAFETY: the caller's promise.
-    state.check(unsafe { state.device.signal(signal, context.world_pe(pe)) });
+    unsafe {
+        let (device, pe) = state.aim(context, pe, Kind::Signal);
+        state.check(device.signal(signal_of(state, word, value, op), pe));
+    }
 }
 
 /// Applies an atomic operation on `pe`, and returns the earlier value.
 #[inline(always)]
 pub unsafe fn atomic<W: Atomic>(
-    state: &State<impl Transport>,
+    state: &State<impl Transport + Copy>,
     context: ContextHandle,
     word: *const u8,
     op: i32,
@@ -120,24 +133,28 @@ pub unsafe fn atomic<W: Atomic>(
     expected: u64,
     pe: i32,
 ) -> u64 {
-    let (op, pe) = (atomic_op::<W>(op, value, expected), context.world_pe(pe));
     // SAFETY: the caller's promise.
-    state.check(unsafe { state.device.transport().atomic(state.sym(word), op, pe) }).into()
+    unsafe {
+        let (device, pe) = state.aim(context, pe, Kind::FetchingAtomic);
+        state.check(device.update(state.sym(word), atomic_op::<W>(op, value, expected), pe)).into()
+    }
 }
 
 /// As [`atomic`], without waiting for the earlier value.
 #[inline(always)]
 pub unsafe fn post<W: Atomic>(
-    state: &State<impl Transport>,
+    state: &State<impl Transport + Copy>,
     context: ContextHandle,
     word: *mut u8,
     op: i32,
     value: u64,
     pe: i32,
 ) {
-    let (op, pe) = (atomic_op::<W>(op, value, 0), context.world_pe(pe));
     // SAFETY: the caller's promise.
-    state.check(unsafe { state.device.transport().post_atomic(state.sym(word), op, pe) });
+    unsafe {
+        let (device, pe) = state.aim(context, pe, Kind::Atomic);
+        state.check(device.post(state.sym(word), atomic_op::<W>(op, value, 0), pe));
+    }
 }
 
 /// The copy of `address` on `pe`, or null if it cannot be loaded from and stored to.

@@ -1,8 +1,9 @@
 //! What each module of a program knows of its world.
 
-use oxshmem_kernels::{Device, Mapped, Result, Sym, Team, Transport, arch};
+use oxshmem_kernels::observe::{CHECKS, Call, Kind};
+use oxshmem_kernels::{Context, Device, Mapped, Result, Sym, Team, Thread, Transport, arch};
 
-use crate::TeamHandle;
+use crate::{ContextHandle, TeamHandle};
 
 /// The host writes a copy of this to each module's constant memory. To C++ it is plain bytes.
 ///
@@ -55,5 +56,30 @@ impl<R: Transport> State<R> {
                 arch::trap()
             }
         }
+    }
+}
+
+impl<R: Transport + Copy> State<R> {
+    /// The core's context for `context`. They differ only in their number in profiles and traces.
+    #[inline(always)]
+    pub(crate) fn on(&self, context: ContextHandle) -> Context<R> {
+        self.device.numbered(context.slot().map_or(0, |slot| slot + 1))
+    }
+
+    /// That context, and the world's number for its `pe`, which a call of that `kind` names.
+    #[inline(always)]
+    pub(crate) unsafe fn aim(
+        &self,
+        context: ContextHandle,
+        pe: i32,
+        kind: Kind,
+    ) -> (Context<R>, u32) {
+        let device = self.on(context);
+        if CHECKS && context.team() != TeamHandle::WORLD {
+            // SAFETY: the caller's promise.
+            let size = unsafe { self.team(context.team()) }.map_or(0, |team| team.size());
+            self.check(device.check(Thread, Call::new(kind).naming(pe as u32, size)));
+        }
+        (device, context.world_pe(pe))
     }
 }

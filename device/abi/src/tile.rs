@@ -3,6 +3,7 @@
 //! A tile has the same coordinates in its source and its destination.
 
 use oxshmem_kernels::arch::Word;
+use oxshmem_kernels::observe::{Call, Kind, Plain};
 use oxshmem_kernels::{
     Completion, Element, Group, Operation, Operator, Result, Team, Thread, Transport,
 };
@@ -78,6 +79,21 @@ impl Tile {
         (dest, source)
     }
 
+    /// A call of that `kind` on this tile, whose destination or else whose source is symmetric.
+    #[inline(always)]
+    unsafe fn call(&self, state: &State<impl Transport>, kind: Kind) -> Call {
+        // SAFETY: the caller's promise.
+        let count = unsafe { self.rows(usize::MAX) };
+        let element = |index: usize| {
+            // SAFETY: as above.
+            let (dest, source) = unsafe { self.row(usize::MAX, index) };
+            state.sym::<u8>(if kind == Kind::PutStrided { dest } else { source })
+        };
+        let size = count.min(1) * self.element_size;
+        let ends = Call::moving(kind, element(0), size).and(element(count.saturating_sub(1)), size);
+        ends.of_bytes(count * size)
+    }
+
     /// Shares the tile out in contiguous runs: long rows to `together`, and pieces of short ones to
     /// `alone`, which one lane calls.
     #[inline(always)]
@@ -112,7 +128,7 @@ impl Tile {
 
 /// Defines a blocking transfer of a tile, for a method of the transport and its symmetric side.
 macro_rules! transfers {
-    ($($(#[$doc:meta])* $name:ident, $inner:ident: |$state:ident, $dest:ident, $source:ident| $to:expr, $from:expr;)*) => {$(
+    ($($(#[$doc:meta])* $name:ident, $inner:ident, $kind:ident: |$state:ident, $dest:ident, $source:ident| $to:expr, $from:expr;)*) => {$(
         #[inline(always)]
         unsafe fn $inner($state: &State<impl Transport>, group: impl Group, tile: &Tile, pe: u32) -> Result<()> {
             let transport = $state.device.transport();
@@ -130,9 +146,13 @@ macro_rules! transfers {
 
         $(#[$doc])*
         #[inline(always)]
-        pub unsafe fn $name(state: &State<impl Transport>, group: impl Group, context: ContextHandle, tile: Tile, pe: i32) -> i32 {
+        pub unsafe fn $name(state: &State<impl Transport + Copy>, group: impl Group, context: ContextHandle, tile: Tile, pe: i32) -> i32 {
             // SAFETY: the caller's promise.
-            state.check(unsafe { $inner(state, group, &tile, context.world_pe(pe)) });
+            unsafe {
+                let (device, pe) = state.aim(context, pe, Kind::$kind);
+                let call = || tile.call(state, Kind::$kind).on(pe);
+                state.check(device.observe(group, call, || $inner(state, group, &tile, pe)));
+            }
             SUCCESS
         }
     )*};
@@ -140,9 +160,9 @@ macro_rules! transfers {
 
 transfers! {
     /// Copies a tile to `pe`.
-    put, put_to: |state, dest, source| state.sym(dest), source;
+    put, put_to, PutStrided: |state, dest, source| state.sym(dest), source;
     /// Copies a tile from `pe`.
-    get, get_from: |state, dest, source| dest, state.sym(source);
+    get, get_from, GetStrided: |state, dest, source| dest, state.sym(source);
 }
 
 /// Runs `fetch` once every member's source is ready, and returns once no member still reads one.
@@ -151,7 +171,8 @@ unsafe fn between_meetings(
     state: &State<impl Transport>,
     group: impl Group,
     team: TeamHandle,
-    operation: Operation,
+    (operation, kind): (Operation, Kind),
+    tile: &Tile,
     root: i32,
     fetch: impl FnOnce(&Team) -> Result<()>,
 ) -> i32 {
@@ -161,9 +182,15 @@ unsafe fn between_meetings(
             return ERROR;
         }
         on_team(state, team, |team| {
-            state.device.rendezvous(group, team, operation, root as usize)?;
-            fetch(team)?;
-            state.device.rendezvous(group, team, operation, root as usize)
+            state.device.observe(
+                group,
+                || tile.call(state, kind),
+                || {
+                    state.device.rendezvous(group, team, operation, root as usize)?;
+                    fetch(team)?;
+                    state.device.rendezvous(group, team, operation, root as usize)
+                },
+            )
         })
     }
 }
@@ -178,13 +205,21 @@ pub unsafe fn allgather(
 ) -> i32 {
     // SAFETY: the caller's promise.
     unsafe {
-        between_meetings(state, group, team, Operation::Fcollect, 0, |team| {
-            let step = tile.axes().last().map_or(0, |axis| axis.extent * axis.dest_stride);
-            (0..team.size()).try_for_each(|rank| {
-                let dest = tile.dest.wrapping_add(rank as usize * step);
-                get_from(state, group, &Tile { dest, ..tile }, team.pe(rank))
-            })
-        })
+        between_meetings(
+            state,
+            group,
+            team,
+            (Operation::Fcollect, Kind::Fcollect),
+            &tile,
+            0,
+            |team| {
+                let step = tile.axes().last().map_or(0, |axis| axis.extent * axis.dest_stride);
+                (0..team.size()).try_for_each(|rank| {
+                    let dest = tile.dest.wrapping_add(rank as usize * step);
+                    get_from(state, group, &Tile { dest, ..tile }, team.pe(rank))
+                })
+            },
+        )
     }
 }
 
@@ -199,9 +234,15 @@ pub unsafe fn broadcast(
 ) -> i32 {
     // SAFETY: the caller's promise.
     unsafe {
-        between_meetings(state, group, team, Operation::Broadcast, root, |team| {
-            get_from(state, group, &tile, team.pe(root as u32))
-        })
+        between_meetings(
+            state,
+            group,
+            team,
+            (Operation::Broadcast, Kind::Broadcast),
+            &tile,
+            root,
+            |team| get_from(state, group, &tile, team.pe(root as u32)),
+        )
     }
 }
 
@@ -226,19 +267,27 @@ pub unsafe fn reduce(
     let reduction = Reduction { operator, number };
     // SAFETY: the caller's promise.
     unsafe {
-        between_meetings(state, group, team, Operation::Reduce, root, |team| {
-            let count = if team.rank() == root as u32 { tile.rows(usize::MAX) } else { 0 };
-            let combined = group.try_for_each(count, |index| {
-                let (dest, source) = tile.row(usize::MAX, index);
-                match tile.element_size {
-                    1 => combine::<u8>(state, team, reduction, dest, source),
-                    2 => combine::<u16>(state, team, reduction, dest, source),
-                    4 => combine::<u32>(state, team, reduction, dest, source),
-                    _ => combine::<u64>(state, team, reduction, dest, source),
-                }
-            });
-            state.device.watch().agree(group, Operation::Reduce, combined)
-        })
+        between_meetings(
+            state,
+            group,
+            team,
+            (Operation::Reduce, Kind::Reduce),
+            &tile,
+            root,
+            |team| {
+                let count = if team.rank() == root as u32 { tile.rows(usize::MAX) } else { 0 };
+                let combined = group.try_for_each(count, |index| {
+                    let (dest, source) = tile.row(usize::MAX, index);
+                    match tile.element_size {
+                        1 => combine::<u8>(state, team, reduction, dest, source),
+                        2 => combine::<u16>(state, team, reduction, dest, source),
+                        4 => combine::<u32>(state, team, reduction, dest, source),
+                        _ => combine::<u64>(state, team, reduction, dest, source),
+                    }
+                });
+                state.device.watch().agree(group, Operation::Reduce, combined)
+            },
+        )
     }
 }
 
@@ -253,7 +302,8 @@ unsafe fn combine<W: Word + Element>(
 ) -> Result<()> {
     // SAFETY: the caller's promise.
     unsafe {
-        let element = |rank| state.device.g::<W>(state.sym(source), team.pe(rank));
+        let device: &Plain<_> = &state.device.context;
+        let element = |rank| device.g::<W>(state.sym(source), team.pe(rank));
         let total = (1..team.size())
             .try_fold(element(0)?, |so_far, rank| Ok(operator.apply(so_far, element(rank)?)))?;
         dest.cast::<W>().write(total);

@@ -64,8 +64,9 @@ pub(crate) fn build(
     // Apart from the outer build's folders, whose locks the outer Cargo holds while we run.
     let shared = cargo_target_dir.join("oxshmem-device").join(target.name());
     let shared = std::path::absolute(&shared).map_err(error::at(&shared))?;
+    let features = [kernels.features.clone(), passed_on(&folder)?].concat();
     let mut key = DefaultHasher::new();
-    (&folder, &kernels.features, kernels.default_features, &toolchain.release).hash(&mut key);
+    (&folder, &features, kernels.default_features, &toolchain.release).hash(&mut key);
     let own = shared.join(format!("crates/{:016x}", key.finish()));
     fs::create_dir_all(&own).map_err(error::at(&own))?;
     let lock = File::create(shared.join("lock")).map_err(error::at(&shared))?;
@@ -82,7 +83,7 @@ pub(crate) fn build(
     let (text, bitcode) = (own.join("kernels.txt"), own.join("kernels.bc"));
     let mut cargo = command(target, toolchain, &shared);
     cargo.current_dir(&folder).env("CARGO_RESOLVER_LOCKFILE_PATH", &lock_copy);
-    cargo.args(kernels.features.iter().map(|feature| format!("--features={feature}")));
+    cargo.args(features.iter().map(|feature| format!("--features={feature}")));
     cargo.args((!kernels.default_features).then_some("--no-default-features"));
     cargo.arg("--").args(rustc_flags).arg(emit("llvm-bc", &bitcode));
     cargo.arg(emit(if target.vendor() == Vendor::Nvidia { "asm" } else { "llvm-ir" }, &text));
@@ -95,8 +96,31 @@ pub(crate) fn build(
     Ok(Built { text, bitcode, inputs: inputs.into_iter().collect(), _lock: lock })
 }
 
+fn cargo() -> Command {
+    Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()))
+}
+
+/// This crate's own features, as features of the `oxshmem-kernels` that the crate in `folder`
+/// depends on. So kernels are profiled, traced and checked when their host program is.
+fn passed_on(folder: &Path) -> Result<Vec<String>, Error> {
+    let own = [
+        cfg!(feature = "debug-device").then_some("debug-device"),
+        cfg!(feature = "debug-trace-device").then_some("debug-trace-device"),
+        cfg!(feature = "profile").then_some("profile"),
+    ];
+    if own.iter().all(Option::is_none) {
+        return Ok(Vec::new());
+    }
+    let manifest = error::run(cargo().current_dir(folder).arg("read-manifest"))?;
+    let manifest: Value = serde_json::from_str(&manifest).unwrap_or_default();
+    let mut dependencies = manifest["dependencies"].as_array().into_iter().flatten();
+    let kernels = dependencies.find(|it| it["name"] == "oxshmem-kernels" && it["kind"].is_null());
+    let name = kernels.and_then(|it| it["rename"].as_str().or(it["name"].as_str()));
+    Ok(own.iter().flatten().filter_map(|feature| Some(format!("{}/{feature}", name?))).collect())
+}
+
 fn command(target: Target, toolchain: &Toolchain, target_dir: &Path) -> Command {
-    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
+    let mut cargo = cargo();
     for (name, _) in env::vars_os() {
         if HOST_VARIABLES.iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
             cargo.env_remove(name);

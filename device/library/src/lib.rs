@@ -9,6 +9,7 @@ mod kernels;
 mod packed;
 
 use oxshmem_kernels::arch::{Atomic, Order, Word, fence_release};
+use oxshmem_kernels::observe::{Call, Kind, Plain};
 use oxshmem_kernels::{
     AtomicOp, Cmp, Context, Group, Operation, Result, Signal, Sym, Team, Transport, portion,
 };
@@ -119,10 +120,19 @@ impl Movement {
         unsafe {
             match self {
                 Self::Sync { completes } => {
-                    if completes {
-                        context.drain(group)?;
-                    }
-                    context.sync(group, team)
+                    // Not `barrier`, so that the kernel holds the code of a meeting once.
+                    let (context, kind): (&Plain<_>, _) =
+                        (context, if completes { Kind::Barrier } else { Kind::Sync });
+                    context.observe(
+                        group,
+                        || Call::new(kind),
+                        || {
+                            if completes {
+                                context.drain(group)?;
+                            }
+                            context.sync(group, team)
+                        },
+                    )
                 }
                 Self::Broadcast { dest, source, bytes, root } => {
                     context.broadcast(group, team, dest, source, bytes, root)

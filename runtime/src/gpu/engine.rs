@@ -95,6 +95,8 @@ impl Engine {
     }
 
     pub(super) fn explain(&self, fault: Fault) -> crate::Error {
+        // A kernel's last events, and why its call was refused, come before the error.
+        self.world.observer.read_logs();
         self.failure.get().map_or(fault.into(), |error| error.clone().into())
     }
 

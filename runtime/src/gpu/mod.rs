@@ -51,6 +51,7 @@ pub use vec::{GpuCell, GpuSlice, GpuVec};
 
 use crate::error::everywhere;
 use crate::heap::SymmetricHeap;
+use crate::observe::KernelRecorder;
 use crate::raw::RawTeam;
 pub use crate::settings::HeapKind;
 use crate::{Error, Result, Team};
@@ -63,6 +64,7 @@ struct Shared {
     stream: Stream,
     device: Device,
     host: Context<HostRoute>,
+    recorder: Option<Arc<KernelRecorder>>,
 }
 
 impl Shared {
@@ -183,12 +185,20 @@ impl GpuWorld {
     pub fn synchronize(&self) -> Result<()> {
         let finished = self.stream().synchronize();
         _ = self.engine().complete_kernels();
+        self.engine().world.observer.read_logs();
         self.check_job()?;
         Ok(finished?)
     }
 
     fn engine(&self) -> &Engine {
         self.shared.engine()
+    }
+
+    /// Tells the checks of `debug-device` how far the heap has been handed out.
+    fn note_allocation(&self) -> Result<()> {
+        let Some(recorder) = &self.shared.recorder else { return Ok(()) };
+        let books = self.heap.books();
+        recorder.allow_heap(books.committed().start..books.untouched_from())
     }
 
     /// Zeroes `bytes` at `start` on every member of `team`, before any goes on to use them.

@@ -231,6 +231,8 @@ impl World {
                 let board = gpu.register_host(board.as_ptr().cast(), board.len())?;
                 (host.watch().on_board(Board::from_raw(board.device_ptr())), board)
             };
+            let recorder = self.shared.observer.add_gpu(&gpu, windows[self.my_pe()])?;
+            let watch = recorder.as_ref().map_or(watch, |recorder| watch.probed(recorder.probe()));
             let context = Context::new(route, watch, host.n_pes());
             let world = channels.team(&context, WORLD_CHANNEL, self.team().raw.members());
             let device = Device { context, world: world.expect("this PE is a member") };
@@ -239,7 +241,7 @@ impl World {
                 Engine::new(&gpu, library, windows, memory, table, board, self.shared.clone())?;
             engine.flusher = Flusher::start(&gpu, &stream, &device)?;
             let host = Context::new(HostRoute::new(Arc::new(engine)), *host.watch(), host.n_pes());
-            Ok(Arc::new(Shared { stream, device, host }))
+            Ok(Arc::new(Shared { stream, device, host, recorder }))
         };
         // No PE launches a kernel that waits while another is still in a call that waits for kernels.
         let shared = everywhere(&**bootstrap, equip())?;
@@ -249,7 +251,7 @@ impl World {
         }
         let mapped =
             channels.team(&shared.device, SHARED_CHANNEL, self.shared_team().raw.members());
-        Ok(GpuWorld {
+        let world = GpuWorld {
             everyone: GpuTeam {
                 host: self.team.clone(),
                 device: shared.device.world,
@@ -263,6 +265,15 @@ impl World {
             kind,
             sharers,
             gpu,
-        })
+        };
+        if let Some(recorder) = &world.shared.recorder {
+            let stream = world.stream();
+            // Without stream calls, the first event of a kernel sets the clocks.
+            _ = recorder.compare_clocks(|| {
+                world.raw_on(stream).quiet()?;
+                Ok(stream.synchronize()?)
+            });
+        }
+        Ok(world)
     }
 }

@@ -19,6 +19,7 @@ impl GpuWorld {
     /// A block of `size` bytes, of unknown content unless `zeroed`. Collective, and a barrier.
     pub fn allocate_raw(&self, size: usize, align: usize, zeroed: bool) -> Result<NonNull<u8>> {
         let allocation = self.heap.allocate(self.everyone.host(), size, align)?;
+        self.note_allocation()?;
         if zeroed {
             self.wipe(
                 Sym::at_offset(allocation.dirty.start),
@@ -121,6 +122,8 @@ impl GpuWorld {
     pub fn register_symmetric(&self, start: *mut u8, len: usize) -> Result<NonNull<u8>> {
         let offset =
             self.engine().memory.alias(start, len).map_err(Error::of_heap(GPU_HEAP_SIZE))?;
+        let mut recorders = self.shared.recorder.iter();
+        recorders.try_for_each(|recorder| recorder.allow_registered(offset..offset + len))?;
         Ok(self.pointer_to(offset))
     }
 

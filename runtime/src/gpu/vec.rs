@@ -15,6 +15,7 @@ impl GpuWorld {
     /// A symmetric array of `len` zeros. Collective; every PE passes the same length.
     pub fn alloc<T: Element>(&self, len: usize) -> Result<GpuVec<T>> {
         let (block, dirty) = self.heap.allocate_owned::<T>(self.everyone.host(), len)?;
+        self.note_allocation()?;
         self.wipe(Sym::at_offset(dirty.start), dirty.len(), self.everyone.host())?;
         Ok(GpuVec { block, len, shared: self.shared.clone(), element: PhantomData })
     }

@@ -1,6 +1,7 @@
 //! The library's kernels, on the CPU.
 
 use oxshmem_kernels::arch::{Word, copy};
+use oxshmem_kernels::observe::Probe;
 use oxshmem_kernels::{
     Atomic, AtomicOp, Completion, Context, Crew, Device, Group, Result, Sym, Team, Thread,
     Transport,
@@ -39,7 +40,9 @@ impl Windows {
             window => window,
         };
         let all = (0..device.n_pes()).map(window).collect();
-        Context::new(Self { gpu, own, all }, *device.watch(), device.n_pes())
+        let recorder = behind(gpu, device.watch().probe().recorder().addr(), 0);
+        let watch = device.watch().probed(unsafe { Probe::new(recorder.cast()) });
+        Context::new(Self { gpu, own, all }, watch, device.n_pes())
     }
 
     fn at<E>(&self, address: Sym<E>, pe: u32, len: usize) -> *mut u8 {

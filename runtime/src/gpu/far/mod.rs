@@ -30,7 +30,7 @@ pub(super) struct Far {
 
 impl Far {
     /// Serves this PE's heap until its world ends, and connects its kernels. Collective.
-    pub(super) fn connect(gpu: &Gpu, Shared { stream, device, host }: &Shared) -> Result<()> {
+    pub(super) fn connect(gpu: &Gpu, Shared { stream, device, host, .. }: &Shared) -> Result<()> {
         let engine = &*host.transport().engine;
         let (job, stride) = (&*engine.world.bootstrap, engine.memory.window().stride);
         let endpoint = engine.world.remote.endpoint.as_ref().ok_or(crate::Error::MappedOnly {
