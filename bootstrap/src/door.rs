@@ -13,7 +13,7 @@ use std::os::unix::net::{SocketAddr, UnixDatagram, UnixStream};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::rand::{GetRandomFlags, getrandom};
 
-use crate::wire;
+use crate::{Error, wire};
 
 /// All that a PE needs to find the door.
 pub(crate) struct Address {
@@ -29,13 +29,18 @@ impl Address {
         format!("{:x}:{fd:x}:{inode:x}:{name:x}:{secret:x}", wire::VERSION)
     }
 
-    pub fn decode(text: &str) -> Option<Self> {
+    pub fn decode(text: &str) -> Result<Self, Error> {
         let fields = text.split(':').map(|field| u128::from_str_radix(field, 16).ok());
-        let [version, fd, inode, name, secret] = fields.collect::<Option<Vec<_>>>()?[..] else {
-            return None;
-        };
-        let (fd, inode) = (fd.try_into().ok()?, inode.try_into().ok()?);
-        (version == wire::VERSION.into()).then_some(Self { fd, inode, name, secret })
+        match fields.collect::<Option<Vec<_>>>().unwrap_or_default()[..] {
+            [version, _, ..] if version != wire::VERSION.into() => {
+                Err(Error::LauncherVersion { ours: wire::VERSION, theirs: version as u32 })
+            }
+            [_, fd, inode, name, secret] => match (fd.try_into(), inode.try_into()) {
+                (Ok(fd), Ok(inode)) => Ok(Self { fd, inode, name, secret }),
+                _ => Err(Error::BadEnvironment),
+            },
+            _ => Err(Error::BadEnvironment),
+        }
     }
 
     /// Asks for the seat of `pe`. The answer comes on the stream.

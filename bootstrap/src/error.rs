@@ -15,7 +15,7 @@ pub enum Error {
     #[error(transparent)]
     Fault(#[from] Fault),
     /// A system call failed.
-    #[error("cannot {action}: {reason}")]
+    #[error("cannot {action}: {reason}{}", hint(reason))]
     System {
         /// What was being done.
         action: &'static str,
@@ -42,12 +42,23 @@ pub enum Error {
         /// The process that came first.
         holder: u32,
     },
-    /// The launcher's variables are damaged, or come from a launcher of another version.
+    /// The launcher's variables are damaged.
     #[error(
         "{LAUNCHER_VARIABLE} and {PE_VARIABLE} were not set by a launcher that matches this \
          library; start the program with the `oxshmem run` of the same version"
     )]
     BadEnvironment,
+    /// The launcher speaks another protocol.
+    #[error(
+        "the launcher speaks protocol {theirs}, and this program's oxshmem speaks {ours}; start it \
+         with the `oxshmem run` of the same version"
+    )]
+    LauncherVersion {
+        /// This library's protocol.
+        ours: u32,
+        /// The launcher's.
+        theirs: u32,
+    },
     /// A rank or size given for joining is out of range.
     #[error(
         "cannot be PE {rank} of {size}: ranks count from 0, and a job has 1 to {MAX_JOB_PES} PEs"
@@ -129,4 +140,8 @@ pub enum Error {
         /// Its value.
         tasks: usize,
     },
+}
+
+fn hint(reason: &io::Error) -> &'static str {
+    if reason.raw_os_error() == Some(libc::EMFILE) { "; raise `ulimit -n`" } else { "" }
 }

@@ -187,6 +187,16 @@ impl Hub {
                     answer(tag, 0, directory.as_os_str().as_bytes())?;
                     continue;
                 }
+                Tag::Post => {
+                    meeting.post_notice(*pe, body);
+                    answer(tag, 0, &[])?;
+                    continue;
+                }
+                Tag::Notice => {
+                    let notice = meeting.notice_of(number as usize);
+                    answer(tag, notice.is_some().into(), &notice.unwrap_or_default())?;
+                    continue;
+                }
                 _ => return Err(io::ErrorKind::InvalidData.into()),
             };
             match meeting.exchange(*pe, Offer { step, bytes: body, fd }) {

@@ -37,9 +37,9 @@ pub(crate) fn join() -> Result<Option<Arc<Launched>>, Error> {
     if let Some((holder, launched)) = &*seat {
         return Ok((*holder == process::id()).then(|| Arc::clone(launched)));
     }
-    let address = env::var(LAUNCHER_VARIABLE).ok().and_then(|text| Address::decode(&text));
+    let address = Address::decode(&env::var(LAUNCHER_VARIABLE).unwrap_or_default())?;
     let rank = env::var(PE_VARIABLE).ok().and_then(|text| text.parse().ok());
-    let (address, rank) = address.zip(rank).ok_or(Error::BadEnvironment)?;
+    let rank = rank.ok_or(Error::BadEnvironment)?;
     let hub = address.knock(rank).map_err(cannot(REACH))?;
     let answer = wire::receive(&hub).map_err(cannot(REACH))?;
     match answer.tag {
@@ -111,6 +111,15 @@ impl Bootstrap for Launched {
 
     fn board(&self) -> &BoardMapping {
         &self.board
+    }
+
+    fn post_notice(&self, notice: &[u8]) -> Result<(), Error> {
+        self.ask(Tag::Post, 0, notice, None).map(drop)
+    }
+
+    fn notice_of(&self, pe: usize) -> Result<Option<Vec<u8>>, Error> {
+        let answer = self.ask(Tag::Notice, pe as u64, &[], None)?;
+        Ok((answer.number == 1).then_some(answer.body))
     }
 
     fn is_crowded(&self) -> bool {

@@ -7,6 +7,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use oxshmem_core::stall::Place;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 mod board;
@@ -21,9 +22,10 @@ mod net;
 mod nodes;
 mod pmix;
 mod threads;
+mod ticker;
 mod wire;
 
-pub use board::BoardMapping;
+pub use board::{BoardMapping, FoundBoard, find_boards};
 #[cfg(feature = "mpi")]
 pub use communicator::join_communicator;
 pub use error::Error;
@@ -31,6 +33,7 @@ pub use error::Error;
 pub use mpi;
 pub use net::{CUT_LINK_TIME, Family, Options, UniqueId, join, join_by_broadcast};
 pub use threads::{threads, threads_on_nodes};
+pub use ticker::Ticker;
 
 /// The most PEs that one node can hold.
 pub const MAX_PES: usize = 4096;
@@ -97,6 +100,23 @@ pub trait Bootstrap: Send + Sync {
     /// This node's notice board, with a seat for every PE of the job. An abort on any node, and the
     /// end of any PE, reach every board.
     fn board(&self) -> &BoardMapping;
+
+    /// This PE's seat on the board, which must not be used once this link is dropped.
+    fn place(&self) -> Place {
+        // SAFETY: the board has a seat for every PE of the job.
+        unsafe { self.board().get().place(self.rank() as u32) }
+    }
+
+    /// Replaces this PE's notice, which starts empty. Notices work even after the job has failed.
+    fn post_notice(&self, _notice: &[u8]) -> Result<(), Error> {
+        Err(cannot("post a notice")(io::ErrorKind::Unsupported))
+    }
+
+    /// The notice of `pe`, a PE of the job, or `None` if it has ended. That of a PE which does not
+    /// answer is empty.
+    fn notice_of(&self, _pe: usize) -> Result<Option<Vec<u8>>, Error> {
+        Err(cannot("read a notice")(io::ErrorKind::Unsupported))
+    }
 
     /// Whether there are more PEs than CPUs, so that waits should yield at once.
     fn is_crowded(&self) -> bool;

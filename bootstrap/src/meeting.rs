@@ -1,9 +1,11 @@
 //! Where exchanges happen. PEs that are threads come themselves; the hub comes for processes.
 
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
+use oxshmem_core::stall::ExchangeLookout;
 use oxshmem_core::{Cause, Fault};
 
 use crate::board::{self, BoardMapping};
@@ -67,6 +69,7 @@ pub(crate) struct Meeting {
     board: BoardMapping,
     round: Mutex<Round>,
     changed: Condvar,
+    notices: Mutex<BTreeMap<usize, Vec<u8>>>,
 }
 
 pub(crate) fn check_size(size: usize) -> Result<(), Error> {
@@ -93,7 +96,15 @@ impl Meeting {
     ) -> Result<Self, Error> {
         let board = BoardMapping::new(&board_file, seats)?;
         let round = Mutex::new(Round::new(pes.len()));
-        Ok(Self { pes, secret, board_file, board, round, changed: Condvar::new() })
+        Ok(Self {
+            pes,
+            secret,
+            board_file,
+            board,
+            round,
+            changed: Condvar::new(),
+            notices: Mutex::default(),
+        })
     }
 
     /// Waits for every PE's offer. A rank makes one call at a time.
@@ -110,8 +121,13 @@ impl Meeting {
             outcome.get_or_init(|| full.offers.into_iter().flatten().collect());
             self.changed.notify_all();
         }
+        // SAFETY: every member has a seat.
+        let mut lookout =
+            ExchangeLookout::new(unsafe { self.board.get().place(self.pes[rank] as u32) });
         while outcome.get().is_none() {
-            if let Some(fault) = self.fault().or_else(|| self.absentee(&round)) {
+            let late = round.offers.iter().position(Option::is_none).map(|it| self.pes[it] as u32);
+            let fault = self.fault().or_else(|| self.absentee(&round));
+            if let Some(fault) = fault.or_else(|| lookout.look(late).err()) {
                 round.offers[rank] = None;
                 round.arrived -= 1;
                 return Err(fault);
@@ -131,6 +147,16 @@ impl Meeting {
         let mut members = self.pes.iter().zip(&round.offers);
         let (&pe, _) = members.find(|&(&pe, offer)| offer.is_none() && is_gone(pe))?;
         Some(board.abort(Fault::new(Cause::Left, pe as u32, 0)))
+    }
+
+    pub fn post_notice(&self, rank: usize, notice: Vec<u8>) {
+        lock(&self.notices).insert(rank, notice);
+    }
+
+    pub fn notice_of(&self, rank: usize) -> Option<Vec<u8>> {
+        // SAFETY: every member has a seat.
+        let is_gone = unsafe { self.board.get().is_gone(*self.pes.get(rank)? as u32) };
+        (!is_gone).then(|| lock(&self.notices).get(&rank).cloned().unwrap_or_default())
     }
 
     pub fn fault(&self) -> Option<Fault> {

@@ -1,12 +1,13 @@
 //! A PE that `mpirun` or `srun` started. PMIx, loaded at run time, gives the rank and the size and
 //! hands round a unique ID. Types and constants are those of `pmix_common.h`.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::{env, fs, io, process, ptr, slice};
 
 use libloading::os::unix::{Library, RTLD_GLOBAL, RTLD_LAZY};
+use oxshmem_core::stall::HELPER_PREFIX;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::process::getpid;
 
@@ -178,11 +179,15 @@ impl Client {
         })?;
         let _badge = memfd_create(badge_name(), MemfdFlags::CLOEXEC)?;
         let mut me = Proc { namespace: [0; 256], rank: 0 };
-        // SAFETY: `me` is a `pmix_proc_t`, and the handler ignores its argument.
-        unsafe {
-            check("PMIx_Init", (calls.init)(&mut me, ptr::null_mut(), 0))?;
-            on_exit(finalize, ptr::null_mut());
-        }
+        // PMIx's thread inherits this name, which tells waits that it will never end them.
+        let own_name = rustix::thread::name()?;
+        rustix::thread::set_name(&CString::new(format!("{HELPER_PREFIX}pmix"))?)?;
+        // SAFETY: `me` is a `pmix_proc_t`.
+        let status = unsafe { (calls.init)(&mut me, ptr::null_mut(), 0) };
+        rustix::thread::set_name(&own_name)?;
+        check("PMIx_Init", status)?;
+        // SAFETY: the handler ignores its argument.
+        unsafe { on_exit(finalize, ptr::null_mut()) };
         Ok(CLIENT.get_or_init(|| Self { calls, me, process: process::id(), _badge }))
     }
 

@@ -119,6 +119,15 @@ impl Bootstrap for ThreadPe {
         &self.board
     }
 
+    fn post_notice(&self, notice: &[u8]) -> Result<(), Error> {
+        self.meeting.post_notice(self.rank, notice.to_vec());
+        Ok(())
+    }
+
+    fn notice_of(&self, pe: usize) -> Result<Option<Vec<u8>>, Error> {
+        Ok(self.meeting.notice_of(pe))
+    }
+
     fn is_crowded(&self) -> bool {
         self.is_crowded
     }

@@ -11,8 +11,8 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 
-/// Changes whenever the messages or the board's layout do.
-pub(crate) const VERSION: u32 = 2;
+/// That of the messages too.
+pub(crate) const VERSION: u32 = oxshmem_core::stall::PROTOCOL;
 
 const WORD: usize = size_of::<u64>();
 const HEADER: usize = 3 * WORD;
@@ -45,6 +45,10 @@ tags! {
     Fault,
     /// The PE in the number made another exchange.
     OutOfStep,
+    /// Replaces the PE's notice by the body.
+    Post,
+    /// Asks for the notice of the PE in the number. The answer's number is 1 unless that has ended.
+    Notice,
 }
 
 pub(crate) struct Message {

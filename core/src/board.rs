@@ -1,30 +1,25 @@
 //! The job's notice board: the abort word, and what each PE is waiting for.
 //!
 //! It lies in host memory that the launcher, every PE of the node and their GPUs map. GPUs may lack
-//! atomics on host memory, so the board is only ever loaded from and stored to.
+//! atomics on host memory, so what kernels use of it is only ever loaded from and stored to.
 
 use oxshmem_arch::{Order, Word};
 
 use crate::fault::Fault;
-use crate::operation::Operation;
+use crate::stall::Record;
+
+/// A PE that is still at work has presence zero. One that is leaving waits in its last finalize,
+/// and takes part in nothing else.
+pub(crate) const LEAVING: u64 = 1;
+pub(crate) const GONE: u64 = 2;
 
 #[repr(C)]
-struct Seat {
-    gone: u64,
-    /// The code of the [`Operation`] that is waiting, or zero, and above it the awaited peer.
-    waiting_in: u64,
-    awaited_value: u64,
-}
-
-/// What a wait is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Awaited {
-    /// The operation that waits.
-    pub operation: Operation,
-    /// The one PE that can end the wait, if there is one.
-    pub peer: Option<u32>,
-    /// The value that is compared with.
-    pub value: u64,
+pub(crate) struct Seat {
+    pub presence: u64,
+    pub in_kernel: Record,
+    pub on_host: Record,
+    /// What only host code uses.
+    pub desk: [u64; 19],
 }
 
 /// A handle on the board's memory.
@@ -39,7 +34,9 @@ unsafe impl Sync for Board {}
 
 impl Board {
     /// Keeps the abort word, which every long wait reads, off the lines that waits write.
-    const HEADER_BYTES: usize = 128;
+    #[cfg(unix)]
+    const LEDGER_OFFSET: usize = 128;
+    const HEADER_BYTES: usize = 256;
 
     /// The size of the board of a job of `n_pes`.
     pub const fn bytes(n_pes: usize) -> usize {
@@ -81,8 +78,14 @@ impl Board {
         unsafe { Atomic::apply(self.0.add(1), AtomicOp::Swap(1)) == 0 }
     }
 
+    /// The part of the header that only host code uses.
+    #[cfg(unix)]
+    pub(crate) fn ledger_bytes(self) -> *mut u8 {
+        self.0.wrapping_byte_add(Self::LEDGER_OFFSET).cast()
+    }
+
     #[inline]
-    fn seat(self, pe: u32) -> *mut Seat {
+    pub(crate) fn seat(self, pe: u32) -> *mut Seat {
         self.0.wrapping_byte_add(Self::HEADER_BYTES).cast::<Seat>().wrapping_add(pe as usize)
     }
 
@@ -90,9 +93,10 @@ impl Board {
     ///
     /// # Safety
     /// `pe` is a PE of the job.
+    #[cfg(unix)]
     pub unsafe fn mark_gone(self, pe: u32) {
         // SAFETY: the caller names a seat of this board.
-        unsafe { Word::store(&raw mut (*self.seat(pe)).gone, 1, Order::Ordered) }
+        unsafe { self.place(pe) }.depart(GONE);
     }
 
     /// Whether `pe` has ended. If so, all that it stored is visible.
@@ -101,27 +105,15 @@ impl Board {
     /// `pe` is a PE of the job.
     #[inline]
     pub unsafe fn is_gone(self, pe: u32) -> bool {
-        // SAFETY: the caller names a seat of this board.
-        unsafe { Word::load(&raw const (*self.seat(pe)).gone, Order::Ordered) != 0 }
+        // SAFETY: the caller's promise.
+        unsafe { self.presence(pe) == GONE }
     }
 
-    /// Records what `pe` has long been waiting for, or that it no longer waits.
-    ///
     /// # Safety
     /// `pe` is a PE of the job.
     #[inline]
-    pub(crate) unsafe fn record_wait(self, pe: u32, awaited: Option<Awaited>) {
-        let seat = self.seat(pe);
-        let (waiting_in, value) = awaited.map_or((0, 0), |awaited| {
-            (
-                awaited.operation as u64 | u64::from(awaited.peer.unwrap_or(u32::MAX)) << 32,
-                awaited.value,
-            )
-        });
+    pub(crate) unsafe fn presence(self, pe: u32) -> u64 {
         // SAFETY: the caller names a seat of this board.
-        unsafe {
-            Word::store(&raw mut (*seat).awaited_value, value, Order::Relaxed);
-            Word::store(&raw mut (*seat).waiting_in, waiting_in, Order::Relaxed);
-        }
+        unsafe { Word::load(&raw const (*self.seat(pe)).presence, Order::Ordered) }
     }
 }

@@ -2,7 +2,8 @@
 
 use oxshmem_arch::{Group, fence_release, fence_sequential};
 
-use crate::{Awaited, Fault, Operation, Result, Sym, Transport, Watch};
+use crate::stall::Subject;
+use crate::{Fault, Operation, Result, Sym, Transport, Watch};
 
 /// A stream of operations that are ordered and completed together.
 #[derive(Clone, Copy, Debug)]
@@ -131,7 +132,7 @@ impl<T: Transport> Context<T> {
     pub(crate) fn wait_for<V>(
         &self,
         group: impl Group,
-        awaited: Awaited,
+        awaited: impl Into<Subject>,
         mut poll: impl FnMut() -> Option<V>,
     ) -> Result<V> {
         self.watch.wait(group, awaited, || {

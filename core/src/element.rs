@@ -3,6 +3,8 @@
 use bytemuck::Pod;
 use oxshmem_arch::{Atomic, Packet, Word};
 
+use crate::stall::Notation;
+
 /// What can be put, got and sent in collectives: plain data, valid for any bits.
 pub trait Element: Pod + Send + Sync {}
 impl<T: Pod + Send + Sync> Element for T {}
@@ -11,6 +13,8 @@ impl<T: Pod + Send + Sync> Element for T {}
 pub trait Scalar: Element + PartialOrd {
     /// The unsigned integer of the same size.
     type Bits: Word;
+    /// How a report reads those bits.
+    const NOTATION: Notation = Notation::Unsigned;
 
     /// The element's bits.
     #[inline(always)]
@@ -53,14 +57,15 @@ pub trait Bitwise:
 macro_rules! element_table {
     (integers: $($integer:ty = $integer_bits:ty),*; floats: $($float:ty = $float_bits:ty),*;) => {
         $(
-            element_table!($integer = $integer_bits, Self::wrapping_add, Self::wrapping_mul);
+            element_table!($integer = $integer_bits, Notation::of_integer(Self::MIN != 0), Self::wrapping_add, Self::wrapping_mul);
             impl Bitwise for $integer {}
         )*
-        $(element_table!($float = $float_bits, core::ops::Add::add, core::ops::Mul::mul);)*
+        $(element_table!($float = $float_bits, Notation::Float, core::ops::Add::add, core::ops::Mul::mul);)*
     };
-    ($element:ty = $bits:ty, $plus:expr, $times:expr) => {
+    ($element:ty = $bits:ty, $notation:expr, $plus:expr, $times:expr) => {
         impl Scalar for $element {
             type Bits = $bits;
+            const NOTATION: Notation = $notation;
         }
 
         impl Arithmetic for $element {
@@ -83,11 +88,11 @@ element_table! {
     floats: f32 = u32, f64 = u64;
 }
 
-element_table!(half::bf16 = u16, core::ops::Add::add, core::ops::Mul::mul);
+element_table!(half::bf16 = u16, Notation::Bfloat, core::ops::Add::add, core::ops::Mul::mul);
 #[cfg(unix)]
-element_table!(half::f16 = u16, core::ops::Add::add, core::ops::Mul::mul);
+element_table!(half::f16 = u16, Notation::Float, core::ops::Add::add, core::ops::Mul::mul);
 #[cfg(not(unix))]
-element_table!(half::f16 = u16, in_hardware::plus, in_hardware::times);
+element_table!(half::f16 = u16, Notation::Float, in_hardware::plus, in_hardware::times);
 
 /// `half` converts in software on a GPU, whose own instructions round to the same result.
 #[cfg(not(unix))]

@@ -20,6 +20,9 @@
 // The one contract that all unsafe operations share is stated above.
 #![allow(clippy::missing_safety_doc)]
 
+#[cfg(unix)]
+extern crate std;
+
 mod atomic;
 mod board;
 mod collective;
@@ -32,13 +35,14 @@ pub mod observe;
 mod operation;
 mod pe_set;
 mod rma;
+pub mod stall;
 mod sym;
 mod team;
 mod transport;
 mod wait;
 mod watch;
 
-pub use board::{Awaited, Board};
+pub use board::Board;
 pub use collective::{Block, Crew, RootDest, Scan, portion};
 pub use element::{
     And, Arithmetic, AtomicElement, AtomicInteger, Bitwise, Element, Max, Min, Operator, Or, Prod,
@@ -51,6 +55,7 @@ pub use operation::Operation;
 pub use oxshmem_arch::{self as arch, Atomic, AtomicOp, Group, Thread};
 pub use pe_set::{MAX_PES, PeSet};
 pub use rma::{Signal, SignalOp, Strides};
+pub use stall::Awaited;
 pub use sym::Sym;
 pub use team::{ChannelLayout, Channels, MAX_TEAMS, SplitError, Team};
 pub use transport::{Completion, Transport};

@@ -40,5 +40,6 @@ operations! {
     Free "free",
     Init "init",
     Finalize "finalize",
+    Exchange "an exchange of set-up data",
     HostAtomic "a host atomic, which needs a place on the GPU for one thread,",
 }

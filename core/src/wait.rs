@@ -5,7 +5,8 @@ use core::ops::Range;
 use oxshmem_arch::{self as arch, Group, One, Order, Packet, Thread, Vectorised, Word, vectorise};
 
 use crate::context::Context;
-use crate::{Awaited, Operation, Result, Scalar, Sym, Transport};
+use crate::stall::Subject;
+use crate::{Operation, Result, Scalar, Sym, Transport};
 
 macro_rules! comparisons {
     ($($name:ident $operator:tt),*) => {
@@ -157,11 +158,6 @@ impl<E: Scalar> Vectorised for &Skip<E> {
 /// How many elements are looked at singly between two vector searches: at least a block's worth.
 const SINGLY_BYTES: usize = 256;
 
-#[inline(always)]
-fn awaiting<E: Scalar>(value: E) -> Awaited {
-    Awaited { operation: Operation::Wait, peer: None, value: value.to_word().into() }
-}
-
 /// Stands for "no index" where a group shares one word.
 const NOT_FOUND: u64 = u64::MAX;
 
@@ -252,7 +248,7 @@ impl<T: Transport> Context<T> {
         value: E,
     ) -> Result<E> {
         let seen = self.once(group, || {
-            self.wait_for(Thread, awaiting(value), || {
+            self.wait_for(Thread, Subject::comparison(cmp, value), || {
                 // SAFETY: the caller's promise.
                 let seen = unsafe { self.acquire(element) };
                 cmp.holds(seen, value).then(|| seen.to_word().into())
@@ -287,7 +283,7 @@ impl<T: Transport> Context<T> {
             if !set.includes(index) {
                 return Ok(());
             }
-            self.wait_for(group, awaiting(set.value(index)), || {
+            self.wait_for(group, Subject::comparison(set.cmp, set.value(index)), || {
                 self.is_ready(set, index).then_some(())
             })
         });
@@ -323,7 +319,7 @@ impl<T: Transport> Context<T> {
             if set.is_empty() {
                 return Ok(NOT_FOUND);
             }
-            self.wait_for(Thread, awaiting(set.value(0)), || {
+            self.wait_for(Thread, Subject::comparison(set.cmp, set.value(0)), || {
                 self.find_any(set).map(|index| index as u64)
             })
         })?;
@@ -355,7 +351,7 @@ impl<T: Transport> Context<T> {
             if set.is_empty() {
                 return Ok(0);
             }
-            self.wait_for(Thread, awaiting(set.value(0)), || {
+            self.wait_for(Thread, Subject::comparison(set.cmp, set.value(0)), || {
                 Some(self.find_some(set, indices) as u64).filter(|&count| count > 0)
             })
         });

@@ -2,11 +2,10 @@
 
 use oxshmem_arch::{self as arch, Group};
 
+use crate::board::{GONE, LEAVING};
 use crate::observe::Probe;
-use crate::{Awaited, Board, Cause, Fault, Operation, Result};
-
-/// A wait that has lasted this long is recorded on the board.
-const RECORD_AFTER_NS: u64 = 1_000_000;
+use crate::stall::{Lookout, Subject};
+use crate::{Board, Cause, Fault, Operation, Result};
 
 /// What every wait keeps an eye on: the job's abort word, the PE it waits for, and the clock.
 #[derive(Clone, Copy, Debug)]
@@ -26,7 +25,7 @@ pub struct Watch {
 #[derive(Clone, Copy, Default)]
 struct Stall {
     since_ns: u64,
-    recorded: bool,
+    lookout: Lookout,
     peer_was_gone: bool,
 }
 
@@ -93,10 +92,10 @@ impl Watch {
     pub fn wait<T>(
         &self,
         group: impl Group,
-        awaited: Awaited,
+        awaited: impl Into<Subject>,
         poll: impl FnMut() -> Option<T>,
     ) -> Result<T> {
-        self.wait_unless(group, awaited, || None, poll)
+        self.wait_unless(group, awaited.into(), || None, poll)
     }
 
     /// As [`Watch::wait`]. Now and then it asks `is_hopeless`, whose fault ends the job.
@@ -104,7 +103,7 @@ impl Watch {
     pub(crate) fn wait_unless<T>(
         &self,
         group: impl Group,
-        awaited: Awaited,
+        subject: Subject,
         is_hopeless: impl Fn() -> Option<Fault>,
         mut poll: impl FnMut() -> Option<T>,
     ) -> Result<T> {
@@ -124,17 +123,15 @@ impl Watch {
                 continue;
             }
             polls = 0;
-            if let Some(fault) = is_hopeless() {
-                break Err(self.board.abort(fault));
-            }
-            if let Err(fault) = self.pinned().rest(&mut stall, awaited) {
+            if let Err(fault) = self.pinned().rest(&mut stall, subject, is_hopeless()) {
                 break Err(fault);
             }
         };
-        self.probe.note_waited(waiting_since_ns, awaited);
-        if stall.recorded {
+        self.probe.note_waited(waiting_since_ns, subject.awaited);
+        // The record of a wait that the job's end cut short stays, to explain that end.
+        if stall.lookout.has_recorded() && (outcome.is_ok() || !self.limit_is_fatal) {
             // SAFETY: this PE has a seat.
-            unsafe { self.board.record_wait(self.pinned().my_pe, None) };
+            unsafe { Lookout::finish(self.board, self.pinned().my_pe, subject.awaited.operation) };
         }
         outcome
     }
@@ -149,21 +146,39 @@ impl Watch {
     #[cfg_attr(unix, cold, inline(never))]
     // A call would cost a kernel its registers and give it a stack.
     #[cfg_attr(not(unix), inline(always))]
-    fn rest(&self, stall: &mut Stall, awaited: Awaited) -> Result<()> {
+    fn rest(&self, stall: &mut Stall, mut subject: Subject, hopeless: Option<Fault>) -> Result<()> {
+        subject.awaited.peer = subject.awaited.peer.map(|it| arch::pin_here(it as usize) as u32);
+        let checked = match hopeless {
+            Some(fault) => Err(self.board.abort(fault)),
+            None => self.check(stall, subject),
+        };
+        #[cfg(unix)]
+        if let Err(fault) = checked {
+            let waited_ns = if stall.since_ns == 0 { 0 } else { arch::now_ns() - stall.since_ns };
+            // SAFETY: this PE has a seat, and so has the one that a mismatch names.
+            unsafe { crate::stall::account_for(fault, self.board, self.my_pe, subject, waited_ns) };
+        }
+        arch::rest(checked?, self.crowded);
+        Ok(())
+    }
+
+    /// How long the wait has lasted, if it is to go on.
+    #[inline(always)]
+    fn check(&self, stall: &mut Stall, subject: Subject) -> Result<u64> {
         if let Some(fault) = self.board.fault() {
             return Err(fault);
         }
-        let awaited = Awaited {
-            peer: awaited.peer.map(|peer| arch::pin_here(peer as usize) as u32),
-            ..awaited
-        };
-        if let Some(peer) = awaited.peer {
+        let operation = subject.awaited.operation;
+        if let Some(peer) = subject.awaited.peer {
             // What the peer sent before it ended is seen by the poll after its end was.
             if stall.peer_was_gone {
                 return Err(self.board.abort(Fault::new(Cause::Left, peer, 0)));
             }
+            let is_served_to_the_end =
+                matches!(operation, Operation::Finalize | Operation::Transfer);
+            let useless = if is_served_to_the_end { GONE } else { LEAVING };
             // SAFETY: every peer has a seat.
-            stall.peer_was_gone = unsafe { self.board.is_gone(peer) };
+            stall.peer_was_gone = unsafe { self.board.presence(peer) } >= useless;
         }
         let now_ns = arch::now_ns();
         if stall.since_ns == 0 {
@@ -171,15 +186,13 @@ impl Watch {
         }
         let waited_ns = now_ns.saturating_sub(stall.since_ns);
         if waited_ns >= self.limit_ns {
-            return Err(self.out_of_time(awaited.operation));
+            return Err(self.out_of_time(operation));
         }
-        if waited_ns >= RECORD_AFTER_NS && !stall.recorded {
-            stall.recorded = true;
-            // SAFETY: this PE has a seat.
-            unsafe { self.board.record_wait(self.my_pe, Some(awaited)) };
-        }
-        arch::rest(waited_ns, self.crowded);
-        Ok(())
+        // SAFETY: this PE has a seat.
+        unsafe {
+            stall.lookout.look(self.board, self.my_pe, subject, waited_ns, self.limit_is_fatal)?
+        };
+        Ok(waited_ns)
     }
 
     #[inline(always)]

@@ -81,6 +81,10 @@ pub(crate) fn out_of_line<T>(routed: impl FnOnce() -> Result<T>) -> Result<T> {
     routed()
 }
 
+pub(crate) fn nanoseconds(time: Duration) -> u64 {
+    time.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
 impl Context {
     pub(crate) fn new(shared: Arc<Shared>, members: PeSet) -> Self {
         Self::numbered(shared, members, 0)
@@ -124,7 +128,7 @@ impl Context {
     /// ```
     #[must_use]
     pub fn with_deadline(&self, limit: Duration) -> Self {
-        let raw = self.raw.with_deadline(limit.as_nanos().try_into().unwrap_or(u64::MAX));
+        let raw = self.raw.with_deadline(nanoseconds(limit));
         Self { raw, shared: self.shared.clone(), ..*self }
     }
 

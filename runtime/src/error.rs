@@ -46,6 +46,10 @@ pub enum Error {
     BadSetting { name: &'static str, value: String, expected: &'static str },
     #[error("{name} differs between PE 0 and PE {pe}; all PEs need the same")]
     UnequalSetting { name: &'static str, pe: usize },
+    #[error("PE 0 runs {first}, but PE {pe} runs {other}; all PEs need the same")]
+    UnequalBuilds { first: String, pe: usize, other: String },
+    #[error("the survivors did not agree on a world with this PE in time")]
+    LeftOut,
     #[error("the job spans {nodes} nodes, which ROCSHMEM_BACKEND=ipc cannot reach; unset it")]
     IpcAcrossNodes { nodes: usize },
     #[error("the job has {n_pes} PEs, and this build has no backend; add the Cargo feature `ipc`")]
@@ -87,6 +91,7 @@ fn cap_hint(error: &oxshmem_heap::Error, setting: &str) -> String {
     use oxshmem_heap::{Error::OutOfMemory, Shortage::Cap};
     match error {
         OutOfMemory { shortage: Cap(_), .. } => format!("; raise or unset {setting}"),
+        OutOfMemory { .. } => format!("; raising {setting} would not help"),
         _ => String::new(),
     }
 }

@@ -131,7 +131,7 @@ impl SymmetricHeap {
     }
 
     /// Frees the blocks that every PE has dropped, by walking their sorted lists in step.
-    fn collect_garbage(&self, everyone: &Team) -> Result<()> {
+    pub(crate) fn collect_garbage(&self, everyone: &Team) -> Result<()> {
         let mut books = self.books();
         let mut from = 0;
         loop {

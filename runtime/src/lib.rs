@@ -43,6 +43,7 @@ mod atomic;
 #[cfg(feature = "router")]
 pub mod backend;
 mod collective;
+mod company;
 mod context;
 mod error;
 pub mod features;
@@ -51,6 +52,7 @@ mod heap;
 mod lock;
 pub mod observe;
 pub mod raw;
+mod recovery;
 mod rma;
 mod route;
 pub mod settings;
@@ -73,6 +75,7 @@ pub use oxshmem_core::{
 };
 #[cfg(feature = "ro")]
 pub use oxshmem_ro as ro;
+pub use recovery::Regrouped;
 pub use rma::NonBlocking;
 pub use settings::Settings;
 pub use startup::UniqueId;

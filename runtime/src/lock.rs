@@ -50,7 +50,8 @@ impl Lock {
     pub fn try_acquire(&self) -> Result<Option<LockGuard<'_>>> {
         let word = self.context.address(self.word.all().local)?;
         // SAFETY: as in `acquire`.
-        let taken = unsafe { self.context.raw.try_lock(Thread, word)? };
+        let taken =
+            self.context.unless_failed(unsafe { self.context.raw.try_lock(Thread, word)? })?;
         Ok(taken.then(|| LockGuard { context: &self.context, word }))
     }
 }

@@ -167,6 +167,8 @@ settings! {
         "The devices that verbs may choose from.";
     timeout: Duration = SECONDS, ["OXSHMEM_TIMEOUT"], "no limit",
         "Ends the job when one wait, on the host or in a kernel, lasts this long.";
+    stall_report: Duration = SECONDS, ["OXSHMEM_STALL_REPORT"], "60",
+        "Prints what a wait is for once it has lasted this long. The wait goes on.";
     bootstrap_host_id: String = HOST_NAME, ["ROCSHMEM_BOOTSTRAP_HOSTID"], "the host name",
         "PEs with different values count as different nodes. Not read by `oxshmem run`.";
     bootstrap_interfaces: String = INTERFACES, ["ROCSHMEM_BOOTSTRAP_SOCKET_IFNAME"],

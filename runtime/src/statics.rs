@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use oxshmem_heap_host::statics::{Image, SharedStatics};
 
+use crate::company::{Interface, introduce};
 use crate::world::CHANNELS_BYTES;
 use crate::{Bootstrap, Error, Result, Settings, World};
 
@@ -34,6 +35,7 @@ impl World {
         settings: Settings,
         image: Image,
     ) -> Result<(Self, Statics)> {
+        introduce(&*bootstrap, &settings, Interface::C)?;
         let span = image.span();
         // PEs may run different programs, and still share a heap.
         let sizes = bootstrap.all_gather(&span.len().to_ne_bytes())?;

@@ -51,7 +51,9 @@ impl Context {
     #[inline]
     pub fn test<T: Scalar>(&self, element: SymCell<'_, T>, cmp: Cmp, value: T) -> Result<bool> {
         // SAFETY: the address is checked.
-        Ok(unsafe { self.raw.test(Thread, self.address(element.local)?, cmp, value) })
+        self.unless_failed(unsafe {
+            self.raw.test(Thread, self.address(element.local)?, cmp, value)
+        })
     }
 
     /// Waits until each element has been ready.
@@ -63,7 +65,7 @@ impl Context {
     /// Whether every element is ready.
     pub fn test_all<T: Scalar>(&self, condition: Condition<'_, T>) -> Result<bool> {
         // SAFETY: the set is checked.
-        Ok(unsafe { self.raw.test_all(Thread, &self.wait_set(condition)?) })
+        self.unless_failed(unsafe { self.raw.test_all(Thread, &self.wait_set(condition)?) })
     }
 
     /// Waits for a ready element and returns its index, or `None` at once if all are left out.
@@ -92,7 +94,7 @@ impl Context {
     /// The index of a ready element, if there is one. Repeated calls return every one in the end.
     pub fn test_any<T: Scalar>(&self, condition: Condition<'_, T>) -> Result<Option<usize>> {
         // SAFETY: the set is checked.
-        Ok(unsafe { self.raw.test_any(Thread, &self.wait_set(condition)?) })
+        self.unless_failed(unsafe { self.raw.test_any(Thread, &self.wait_set(condition)?) })
     }
 
     /// Waits for a ready element, and replaces the content of `ready` by the indices of all that
@@ -116,8 +118,18 @@ impl Context {
     ) -> Result<()> {
         self.list_ready(condition, ready, |set, indices| {
             // SAFETY: the set is checked, and there is room for all its indices.
-            Ok(unsafe { self.raw.test_some(Thread, set, indices) })
+            self.unless_failed(unsafe { self.raw.test_some(Thread, set, indices) })
         })
+    }
+
+    /// What a test has `found`. Finding nothing is an error once the job has failed, since a loop
+    /// of tests would then never end.
+    #[inline(always)]
+    pub(crate) fn unless_failed<F: Default + PartialEq>(&self, found: F) -> Result<F> {
+        if found == F::default() {
+            self.check_job()?;
+        }
+        Ok(found)
     }
 
     fn list_ready<T: Scalar>(

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use std::{panic, thread};
 
 use oxshmem_bootstrap::Bootstrap;
-use oxshmem_core::{Cause, ChannelLayout, Channels, Fault, MAX_TEAMS, PeSet, Sym, Watch};
+use oxshmem_core::stall::Enrolment;
+use oxshmem_core::{Cause, ChannelLayout, Channels, Fault, MAX_TEAMS, PeSet, Sym, Transport, Watch};
 use oxshmem_heap::{Memory, Window};
 use oxshmem_heap_host::HostMemory;
 
+use crate::company::{Interface, introduce};
 use crate::heap::SymmetricHeap;
 use crate::observe::{Listing, Observer};
 use crate::raw::RawContext;
@@ -24,6 +26,8 @@ pub(crate) const SHARED_CHANNEL: usize = 1;
 /// What a world's contexts, teams and buffers keep alive.
 pub(crate) struct Shared {
     pub(crate) remote: Remote,
+    /// Dropped before the bootstrap, on whose board it is.
+    _enrolment: Enrolment,
     pub(crate) bootstrap: Arc<dyn Bootstrap>,
     pub(crate) memory: Arc<HostMemory>,
     pub(crate) window: Window,
@@ -77,13 +81,13 @@ impl World {
         gap: usize,
     ) -> Result<Self> {
         let (my_pe, n_pes) = (bootstrap.rank() as u32, bootstrap.size() as u32);
+        introduce(&*bootstrap, &settings, Interface::Rust)?;
         let observer = Observer::new(&*bootstrap, &settings)?;
         let mapped = Mapped::choose(&*bootstrap, &settings)?;
         let memory = HostMemory::new(bootstrap.clone(), 2 * CHANNELS_BYTES + gap);
         let memory = Arc::new(memory.map_err(Error::of_heap(HOST_HEAP_SIZE))?);
         let window = memory.window();
-        let timeout_ns =
-            settings.timeout.map(|limit| limit.as_nanos().try_into().unwrap_or(u64::MAX));
+        let timeout_ns = settings.timeout.map(crate::context::nanoseconds);
         let heap_start = CHANNELS_BYTES + gap;
         // SAFETY: the board has a seat for each PE, and `Shared` keeps it, the memory and the link
         // to remote PEs for everything that holds the context.
@@ -103,8 +107,11 @@ impl World {
             HOST_HEAP_SIZE,
         )?;
         let channels = Channels::new(Sym::at_offset(0), ChannelLayout::HOST, 2);
+        let is_direct = mapped.pes.size() == n_pes && !context.transport().carries_all_atomics();
+        let _enrolment = bootstrap.place().enrol(!is_direct);
         let shared = Arc::new(Shared {
             remote,
+            _enrolment,
             bootstrap,
             memory,
             window,
@@ -247,6 +254,12 @@ impl World {
         array.write(values)?;
         self.team.sync()?;
         Ok(array)
+    }
+
+    /// Frees the arrays that every PE has dropped, as each allocation does first. Large ones give
+    /// their memory back to the system. Collective.
+    pub fn reclaim(&self) -> Result<()> {
+        self.heap.collect_garbage(&self.team)
     }
 
     /// A lock that is free. Collective.

@@ -84,13 +84,18 @@ impl Call<'_> {
         }
         link.send(&Message::Proof { proof: self.secret.sign(&transcript.of("caller")) });
         link.send(request);
-        let answer = self.answer(&mut link)?;
+        // The listener has proved itself, so it may say more than a stranger.
+        let answer = self.answer_within(&mut link, link::LONG)?;
         Ok((link, answer))
     }
 
     pub fn answer(&self, link: &mut Link) -> io::Result<Message> {
+        self.answer_within(link, SHORT)
+    }
+
+    fn answer_within(&self, link: &mut Link, limit: usize) -> io::Result<Message> {
         loop {
-            if let Some(message) = link.receive(SHORT)? {
+            if let Some(message) = link.receive(limit)? {
                 return Ok(message);
             }
             if (self.is_cancelled)() {

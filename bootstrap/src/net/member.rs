@@ -111,7 +111,10 @@ struct Job {
     /// Only in a job of several nodes.
     neighbours: Option<Circle>,
     nodes: Nodes,
+    contacts: Vec<Contact>,
     board: Arc<BoardMapping>,
+    /// By which `oxshmem status` finds the job.
+    _board_file: OwnedFd,
     is_crowded: bool,
     presence: Presence,
 }
@@ -144,12 +147,22 @@ pub(super) fn join(
     let neighbours = (nodes.count() > 1)
         .then(|| link_node(service, nodes.pes_of(nodes.of(rank)), &arrivals))
         .transpose()?;
-    let board = share_board(neighbours.as_ref().unwrap_or(&everyone), size)?;
+    let (board, _board_file) = share_board(neighbours.as_ref().unwrap_or(&everyone), size)?;
     service.update(|mesh| {
         mesh.board = Some(Arc::clone(&board));
         mesh.post_trouble();
     });
-    let job = Arc::new(Job { everyone, neighbours, nodes, board, is_crowded, presence });
+    let contacts = arrivals.iter().map(|arrival| arrival.contact).collect();
+    let job = Arc::new(Job {
+        everyone,
+        neighbours,
+        nodes,
+        contacts,
+        board,
+        _board_file,
+        is_crowded,
+        presence,
+    });
     Ok(Arc::new(Member { job, scope: Scope::Job }))
 }
 
@@ -225,10 +238,10 @@ fn link_node(service: &Arc<Service>, pes: Vec<usize>, all: &[Arrival]) -> Result
     Ok(Circle::new(service, Tree { scope: Scope::Node, position, pes }))
 }
 
-fn share_board(node: &Circle, size: usize) -> Result<Arc<BoardMapping>, Error> {
+fn share_board(node: &Circle, size: usize) -> Result<(Arc<BoardMapping>, OwnedFd), Error> {
     let created = (node.rank == 0).then(|| board::create_file(size)).transpose()?;
     let file = node.broadcast_fd(0, created.as_ref().map(AsFd::as_fd))?;
-    Ok(Arc::new(BoardMapping::new(file, size)?))
+    Ok((Arc::new(BoardMapping::new(&file, size)?), file))
 }
 
 /// The job, or this PE's node.
@@ -294,6 +307,16 @@ impl Bootstrap for Member {
 
     fn board(&self) -> &BoardMapping {
         &self.job.board
+    }
+
+    fn post_notice(&self, notice: &[u8]) -> Result<(), Error> {
+        self.service().update(|mesh| mesh.notice = notice.to_vec());
+        Ok(())
+    }
+
+    fn notice_of(&self, pe: usize) -> Result<Option<Vec<u8>>, Error> {
+        let Some(contact) = self.job.contacts.get(pe) else { return Ok(None) };
+        self.service().enquire(contact).map_err(cannot("ask another PE"))
     }
 
     fn is_crowded(&self) -> bool {

@@ -31,7 +31,7 @@ pub(super) enum Role {
     Child(Scope),
     Successor,
     Predecessor,
-    /// A predecessor that has yet to confirm, and so may hang up without a word.
+    /// An enquirer, or a predecessor that has yet to confirm. It may hang up without a word.
     Applicant,
 }
 
@@ -70,6 +70,7 @@ pub(super) struct Mesh {
     pub board: Option<Arc<BoardMapping>>,
     pub left_at: Option<Instant>,
     pub is_closed: bool,
+    pub notice: Vec<u8>,
     trouble: Option<Trouble>,
     /// Departures that the board does not show yet, and when it should.
     unposted: VecDeque<(Instant, u32)>,
@@ -96,10 +97,14 @@ impl Mesh {
         self.peers.push(Peer { link, pe, role });
     }
 
-    pub fn admit(&mut self, link: Link, request: Message) {
+    pub fn admit(&mut self, mut link: Link, request: Message) {
         match request {
             Message::Child { pe, scope } => self.attach(link, pe, Role::Child(scope)),
             Message::Predecessor { pe } => self.attach(link, pe, Role::Applicant),
+            Message::Enquiry { pe } => {
+                link.send(&Message::Notice { bytes: self.notice.clone() });
+                self.peers.push(Peer { link, pe, role: Role::Applicant });
+            }
             _ => {}
         }
     }
@@ -260,10 +265,7 @@ impl Mesh {
             _ if self.left_at.is_some() => {}
             Ok(link) => self.attach(link, pe, Role::Successor),
             // Its own goodbye may have been lost between two PEs that both left.
-            Err(error)
-                if error.kind() == io::ErrorKind::PermissionDenied
-                    || Trouble::lost(pe, &error) == Trouble::new(Cause::Left, pe, 0) =>
-            {
+            Err(error) if Trouble::shows_end(&error) => {
                 self.note_gone(pe, Rounds::UNKNOWN);
             }
             Err(error) => _ = self.fail(Trouble::lost(pe, &error)),

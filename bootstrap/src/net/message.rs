@@ -89,6 +89,12 @@ impl Trouble {
         Self::Fault { fault: Fault::new(cause, pe, detail) }
     }
 
+    /// Whether a call to a PE failed with `error` because nobody, or a stranger, is at its address.
+    pub fn shows_end(error: &std::io::Error) -> bool {
+        error.kind() == std::io::ErrorKind::PermissionDenied
+            || Self::lost(0, error) == Self::new(Cause::Left, 0, 0)
+    }
+
     /// The connection to `pe` failed with `error`.
     pub fn lost(pe: u32, error: &std::io::Error) -> Self {
         use std::io::ErrorKind::*;
@@ -146,6 +152,10 @@ wire! {
         10 Down { parts: Vec<u8> },
         11 Gone { pe: u32, rounds: Rounds },
         12 Failed { trouble: Trouble },
+
+        /// Asks for a PE's notice, and hangs up once it has that.
+        13 Enquiry { pe: u32 },
+        14 Notice { bytes: Vec<u8> },
     }
 }
 

@@ -29,7 +29,7 @@ pub use id::UniqueId;
 pub(crate) use id::fingerprint;
 pub use interface::Family;
 pub use link::CUT_LINK_TIME;
-pub(crate) use process::on_exit;
+pub(crate) use process::{on_exit, spawn_named};
 
 /// The most children that a PE has in a tree.
 const FAN_OUT: usize = 8;

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Once, Weak};
 use std::thread::{self, JoinHandle};
 use std::{hint, io, ptr};
 
+use oxshmem_core::stall::HELPER_PREFIX;
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::service::Service;
@@ -116,9 +117,16 @@ impl Drop for Socket {
     }
 }
 
-/// Starts a thread that takes none of the program's signals.
 pub(super) fn spawn(work: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
-    thread::Builder::new().name("oxshmem-boot".into()).stack_size(STACK_BYTES).spawn(|| {
+    spawn_named(&format!("{HELPER_PREFIX}boot"), work)
+}
+
+/// Starts a thread that takes none of the program's signals.
+pub(crate) fn spawn_named(
+    name: &str,
+    work: impl FnOnce() + Send + 'static,
+) -> io::Result<JoinHandle<()>> {
+    thread::Builder::new().name(name.into()).stack_size(STACK_BYTES).spawn(|| {
         let mut all = MaybeUninit::uninit();
         // SAFETY: the first call initialises the set.
         unsafe {

@@ -4,9 +4,10 @@ use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use oxshmem_core::Cause;
+use oxshmem_core::stall::ExchangeLookout;
 use rustix::event::{EventfdFlags, PollFlags, eventfd};
 
 use super::handshake::{Call, Porch};
@@ -20,6 +21,9 @@ use crate::meeting::ABORT_CHECK_PERIOD;
 
 /// How long a leaving PE lets a stopped or cut-off peer take to hang up.
 const GOODBYE_PATIENCE: Duration = Duration::from_secs(2);
+
+/// A PE that takes longer to show its notice is stopped or cut off.
+const ENQUIRY_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A PE's place in one scope.
 pub(super) struct Tree {
@@ -114,21 +118,45 @@ impl Service {
         self.update(|mesh| mesh.mend(successor.pe, outcome));
     }
 
-    /// Opens a link to another PE. Gives up if the job ends meanwhile.
-    pub fn call(&self, peer: &Contact, request: &Message) -> io::Result<Link> {
+    fn dial(
+        &self,
+        peer: &Contact,
+        request: &Message,
+        is_cancelled: &dyn Fn() -> bool,
+    ) -> io::Result<(Link, Message)> {
         let address = match peer.node == self.contact.node {
             true => Address::Unix(peer.unix_name),
             false => Address::Tcp(peer.address),
         };
+        Call { address, listener: peer.pe, secret: self.secret, is_cancelled }.make(request)
+    }
+
+    /// Opens a link to another PE. Gives up if the job ends meanwhile.
+    pub fn call(&self, peer: &Contact, request: &Message) -> io::Result<Link> {
         let is_cancelled = &|| {
             let mut mesh = lock(&self.mesh);
             mesh.left_at.is_some() || mesh.trouble().is_some()
         };
-        match (Call { address, listener: peer.pe, secret: self.secret, is_cancelled })
-            .make(request)?
-        {
+        match self.dial(peer, request, is_cancelled)? {
             (link, Message::Welcome) => Ok(link),
             _ => Err(io::ErrorKind::InvalidData.into()),
+        }
+    }
+
+    /// The notice of `peer`, or `None` if it has ended.
+    pub fn enquire(&self, peer: &Contact) -> io::Result<Option<Vec<u8>>> {
+        use io::ErrorKind::{HostUnreachable, NetworkUnreachable, TimedOut};
+        let (started, request) = (Instant::now(), Message::Enquiry { pe: self.contact.pe });
+        match self.dial(peer, &request, &|| started.elapsed() > ENQUIRY_PATIENCE) {
+            Ok((_, Message::Notice { bytes })) => Ok(Some(bytes)),
+            Ok(_) => Err(io::ErrorKind::InvalidData.into()),
+            Err(error) if Trouble::shows_end(&error) => Ok(None),
+            Err(error)
+                if matches!(error.kind(), TimedOut | HostUnreachable | NetworkUnreachable) =>
+            {
+                Ok(Some(Vec::new()))
+            }
+            Err(error) => Err(error),
         }
     }
 
@@ -177,7 +205,12 @@ impl Service {
         tree: &Tree,
         is_ready: impl Fn(&Mesh) -> bool,
     ) -> Result<MutexGuard<'a, Mesh>, Trouble> {
+        // SAFETY: this PE has a seat, and the mesh keeps a board once it has one.
+        let place = mesh.board.as_ref().map(|board| unsafe { board.get().place(self.contact.pe) });
+        let mut lookout = place.map(ExchangeLookout::new);
         while !is_ready(&mesh) {
+            // A failure is on the board.
+            lookout.iter_mut().for_each(|lookout| _ = lookout.look(None));
             mesh.trouble().map_or(Ok(()), Err)?;
             let round = mesh.rounds.of(tree.scope);
             let absentee = mesh.gone.iter().find(|&(&pe, rounds)| {

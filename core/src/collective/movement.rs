@@ -356,11 +356,15 @@ impl<T: Transport> Context<T> {
                         let (block, pe) = (sent(rank), team.pe(rank));
                         let to = self.once(group, || match self.g(list.add(entry), pe)? {
                             [to, count] if count == block.count => Ok(to as u64),
-                            _ => Err(self.watch.board().abort(Fault::mismatch(
-                                pe,
-                                tag.operation as u8,
-                                tag.operation,
-                            ))),
+                            [_, _count] => {
+                                #[cfg(unix)]
+                                crate::stall::say(format_args!(
+                                    "in alltoallv PE {} sends {} x {} bytes to PE {pe}, which expects {_count}",
+                                    self.my_pe(), block.count, size_of::<E>()
+                                ));
+                                let fault = Fault::mismatch(pe, tag.operation as u8, tag.operation);
+                                Err(self.watch.board().abort(fault))
+                            }
                         })?;
                         self.put_nbi(
                             group,

@@ -13,6 +13,7 @@ use oxshmem_arch::{self as arch, AtomicOp, Group, Order, Own, Packet, SHUFFLE_LA
 
 use super::{ChannelLayout, HEADER_BYTES, Team};
 use crate::context::Context;
+use crate::stall::Subject;
 use crate::{Awaited, Element, Fault, Operation, Result, Sym, Transport};
 
 /// The most members that meet in one round.
@@ -55,12 +56,21 @@ pub(crate) struct Tag {
     pub(crate) operation: Operation,
     /// Sizes, roots and operators, of which 15 bits of a hash are compared.
     arguments: u64,
+    /// The arguments without the buffers, for reports.
+    #[cfg(unix)]
+    shown: u64,
 }
 
 impl Tag {
     #[inline(always)]
     pub(crate) fn new(operation: Operation, size: usize, detail: u32) -> Self {
-        Self { operation, arguments: size as u64 ^ u64::from(detail) << 40 }
+        let arguments = size as u64 ^ u64::from(detail) << Subject::DETAIL_SHIFT;
+        Self {
+            operation,
+            arguments,
+            #[cfg(unix)]
+            shown: arguments,
+        }
     }
 
     /// Also compares `buffer`, for a collective in which members reach into each other's.
@@ -207,9 +217,13 @@ impl<T: Transport, G: Group> Mailbox<'_, T, G> {
             let is_mismatch = theirs != flag && theirs != 0 && (theirs ^ flag) >> EPOCH_SHIFT == 0;
             is_mismatch.then(|| Fault::mismatch(sender, (theirs & OPERATION_MASK) as u8, operation))
         };
-        let awaited = Awaited { operation, peer: Some(sender), value: flag.into() };
+        let awaited = Awaited {
+            operation,
+            peer: Some(sender),
+            value: cfg_select! { unix => self.tag.shown, _ => 0 },
+        };
         let received = self.result.and_then(|()| {
-            context.watch.wait_unless(self.group, awaited, look_for_mismatch, || {
+            context.watch.wait_unless(self.group, awaited.into(), look_for_mismatch, || {
                 context.transport.progress();
                 Some(read()).filter(|read| read.is_whole)
             })

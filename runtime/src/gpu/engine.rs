@@ -13,6 +13,7 @@ use oxshmem_library::Update;
 
 use super::hdp::Flusher;
 use super::library::Library;
+use super::stalls::Stalls;
 use super::{Gpu, GpuError, Shape, Stream};
 use crate::world;
 
@@ -30,6 +31,7 @@ pub(super) struct Engine {
     updates: Mutex<(Stream, HostBuffer)>,
     /// The driver's error that ended the job.
     failure: OnceLock<GpuError>,
+    stalls: Stalls,
     pub(super) flusher: Option<Flusher>,
     pub(super) library: Library,
     /// Where each PE's window starts, or zero if it is not mapped.
@@ -50,7 +52,7 @@ impl Engine {
         table: Option<Buffer>,
         board: HostRegistration,
         world: Arc<world::Shared>,
-    ) -> Result<Self, GpuError> {
+    ) -> crate::Result<Self> {
         Ok(Self {
             #[cfg(feature = "ro")]
             far: OnceLock::new(),
@@ -59,6 +61,7 @@ impl Engine {
             bounce: Mutex::new(gpu.allocate_host(BOUNCE_BYTES)?),
             updates: Mutex::new((gpu.urgent_stream()?, gpu.allocate_host(size_of::<u64>())?)),
             failure: OnceLock::new(),
+            stalls: Stalls::watch(&world.bootstrap)?,
             flusher: None,
             library,
             windows,
@@ -97,11 +100,12 @@ impl Engine {
     pub(super) fn explain(&self, fault: Fault) -> crate::Error {
         // A kernel's last events, and why its call was refused, come before the error.
         self.world.observer.read_logs();
+        self.stalls.look_now();
         self.failure.get().map_or(fault.into(), |error| error.clone().into())
     }
 
     /// Ends the job, since peers may be waiting for what could not be done.
-    fn fail(&self, error: GpuError) -> Fault {
+    pub(super) fn fail(&self, error: GpuError) -> Fault {
         _ = self.failure.set(error);
         let context = &self.world.context;
         context.watch().board().abort(Fault::new(Cause::GpuFailed, context.my_pe(), 0))

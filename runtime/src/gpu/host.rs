@@ -1,5 +1,7 @@
 //! The host as a caller on a GPU heap, checked.
 
+use std::time::Duration;
+
 use oxshmem_core::{Context, Fault, Signal, Thread, WaitSet};
 
 use super::checked::Pattern;
@@ -12,12 +14,12 @@ use crate::{AtomicElement, AtomicInteger, Cmp, Element, Operator, Result, Scalar
 /// Each is complete when it returns, and waits for no stream, so a running kernel can wait for it.
 /// Only atomics other than fetch and set need a place on the GPU, for one thread.
 #[derive(Clone, Copy)]
-pub struct Host<'a>(&'a GpuWorld);
+pub struct Host<'a>(&'a GpuWorld, Option<Duration>);
 
 impl GpuWorld {
     /// Calls from the host.
     pub fn host(&self) -> Host<'_> {
-        Host(self)
+        Host(self, None)
     }
 }
 
@@ -40,6 +42,13 @@ macro_rules! updates {
 }
 
 impl Host<'_> {
+    /// These calls, with waits for elements that give up after `limit`, as those of
+    /// [`Context::with_deadline`](crate::Context::with_deadline) do.
+    #[must_use]
+    pub fn with_deadline(self, limit: Duration) -> Self {
+        Self(self.0, Some(limit))
+    }
+
     fn call<R>(
         self,
         pe: usize,
@@ -56,8 +65,12 @@ impl Host<'_> {
         wait: impl FnOnce(&Context<HostRoute>, &WaitSet<T>) -> Result<R, Fault>,
     ) -> Result<R> {
         let set = WaitSet::new(self.0.address(elements)?, elements.len(), cmp, value);
+        let wait = |raw: &Context<HostRoute>| match self.1 {
+            Some(limit) => wait(&raw.with_deadline(crate::context::nanoseconds(limit)), &set),
+            None => wait(raw, &set),
+        };
         // SAFETY: the elements are checked.
-        unsafe { self.0.watching(set.elements, set.count, |raw| wait(raw, &set)) }
+        unsafe { self.0.watching(set.elements, set.count, wait) }
     }
 
     /// Copies `source` to `dest` on `pe`, which has the same length.

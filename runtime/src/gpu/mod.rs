@@ -31,6 +31,7 @@ mod pinned;
 mod raw;
 mod raw_stream;
 mod route;
+mod stalls;
 mod stream;
 mod vec;
 
@@ -187,7 +188,8 @@ impl GpuWorld {
         _ = self.engine().complete_kernels();
         self.engine().world.observer.read_logs();
         self.check_job()?;
-        Ok(finished?)
+        // Peers may be waiting for what a kernel that crashed was to send.
+        Ok(finished.inspect_err(|error| _ = self.engine().fail(error.clone()))?)
     }
 
     fn engine(&self) -> &Engine {

@@ -80,3 +80,46 @@ fn the_timeout_ends_the_job_and_a_deadline_does_not() {
     });
     assert_eq!(message(outcome), "PE 0 waited in wait_until for longer than OXSHMEM_TIMEOUT");
 }
+
+#[test]
+fn a_pe_that_is_too_slow_is_left_out_of_the_new_world() {
+    let have_regrouped = std::sync::Barrier::new(3);
+    let outcomes = job(3, |world| {
+        let regroup = || world.regroup(Duration::from_secs(1)).map(|it| it.survivors);
+        let in_time = (world.my_pe() != 0).then(regroup);
+        have_regrouped.wait();
+        let outcome = in_time.unwrap_or_else(regroup);
+        have_regrouped.wait();
+        Ok(outcome.ok())
+    });
+    assert_eq!(outcomes.unwrap(), [None, Some(vec![1, 2]), Some(vec![1, 2])]);
+}
+
+#[test]
+fn builds_that_differ_are_both_named() {
+    let [ours, theirs] = oxshmem_bootstrap::threads(2).unwrap().try_into().ok().unwrap();
+    let other = std::thread::spawn(move || theirs.all_gather(b"oxshmem 9.9").map(drop));
+    let error = message(World::new(ours, settings()).map(drop));
+    let own = concat!("PE 0 runs oxshmem ", env!("CARGO_PKG_VERSION"));
+    assert!(error.starts_with(own) && error.contains("but PE 1 runs oxshmem 9.9"), "{error}");
+    other.join().unwrap().unwrap();
+}
+
+#[test]
+fn pes_that_are_threads_notice_that_nobody_can_answer() {
+    // Other tests' threads might answer, so this one runs alone.
+    if std::env::var_os("ALONE").is_none() {
+        let mut rerun = std::process::Command::new(std::env::current_exe().unwrap());
+        rerun.args(["nobody_can_answer", "--test-threads=1"]).env("ALONE", "1");
+        let report = String::from_utf8(rerun.output().unwrap().stdout).unwrap();
+        return assert!(report.contains("ok. 1 passed"), "{report}");
+    }
+    let outcome = job(3, |world| {
+        let flag = world.alloc::<u32>(1)?;
+        if world.my_pe() != 2 {
+            world.wait_until(flag.at(0)?, Cmp::Eq, 1)?;
+        }
+        world.finalize()
+    });
+    assert_eq!(message(outcome), "PE 2 ended while others still needed it");
+}
