@@ -7,7 +7,8 @@ use std::io;
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use oxshmem_bootstrap::Bootstrap;
 use oxshmem_heap::{Error, Memory, Shortage, Window};
@@ -24,6 +25,9 @@ use mapping::{HUGE_PAGE, Layout, Mapping};
 /// Other programs take memory too, so a large commit looks again after this many bytes.
 const POPULATE_STEP: usize = 128 << 20;
 
+/// Memory that is wanted back within this time, and four times what taking it costs, is being reused.
+const REUSE_TIME: Duration = Duration::from_millis(250);
+
 /// Host memory that all PEs of a node share. Windows are numbered by the PEs' ranks on their node.
 /// Their size, and whether they can grow, is the same on all nodes.
 ///
@@ -35,6 +39,7 @@ pub struct HostMemory {
     file: OwnedFd,
     mapping: Mapping,
     layout: Layout,
+    released_at: Mutex<Instant>,
 }
 
 impl HostMemory {
@@ -54,11 +59,19 @@ impl HostMemory {
         let created = (node.rank() == 0).then(|| create_file(stride * n_pes)).transpose();
         let offered = created.as_ref().ok().and_then(Option::as_ref).map(AsFd::as_fd);
         let file = node.broadcast_fd(0, offered);
-        created.map_err(|errno| {
-            Error::Memory(
-                format!("cannot create the heap's file: {}", io::Error::from(errno)).into(),
-            )
-        })?;
+        let errno = match (&created, &file) {
+            (Err(errno), _) => errno.raw_os_error(),
+            (_, Err(oxshmem_bootstrap::Error::System { reason, .. })) => {
+                reason.raw_os_error().unwrap_or(0)
+            }
+            _ => 0,
+        };
+        let errnos = gather(&*bootstrap, [errno as usize])?;
+        if let Some(pe) = errnos.iter().position(|&[errno]| errno != 0) {
+            let reason = io::Error::from_raw_os_error(errnos[pe][0] as i32);
+            let error = oxshmem_bootstrap::Error::System { action: "open the heap's file", reason };
+            return Err(Error::Memory(format!("PE {pe} {error}").into()));
+        }
         let file = file?;
 
         // Valgrind, sanitizers and small address spaces refuse what no limit announces.
@@ -67,7 +80,8 @@ impl HostMemory {
             let mapping = Mapping::new(file.as_fd(), layout, node.rank(), n_pes);
             let all_mapped = !gather(&*bootstrap, [mapping.is_ok().into()])?.contains(&[0]);
             if let (Ok(mapping), true) = (mapping, all_mapped) {
-                return Ok(Self { bootstrap, node, file, mapping, layout });
+                let released_at = Mutex::new(Instant::now());
+                return Ok(Self { bootstrap, node, file, mapping, layout, released_at });
             }
             let smaller = mapping::round_stride(stride / 2).max(least.next_multiple_of(HUGE_PAGE));
             if smaller >= stride {
@@ -114,15 +128,24 @@ impl HostMemory {
     /// Fails on all PEs unless the poorest has room for `len` bytes in every window.
     fn agree_on_room(&self, len: usize) -> Result<(), Error> {
         let mine = available();
-        let all =
-            gather(&*self.bootstrap, [len, mine.spare(), mine.is_cgroup.into(), self.node.size()])?;
+        // Limits that cannot be read would seem not to be there.
+        let is_blind = self.file.try_clone().is_err().into();
+        let own = [len, mine.spare(), mine.is_cgroup.into(), self.node.size(), is_blind];
+        let all = gather(&*self.bootstrap, own)?;
         if let Some(pe) = all.iter().position(|&[theirs, ..]| theirs != len) {
             return Err(Error::Mismatch { pe, ours: len, theirs: all[pe][0] });
         }
-        let poorest = all.iter().min_by_key(|&&[_, spare, _, sharers]| spare / sharers.max(1));
-        let &[_, spare, is_cgroup, sharers] = poorest.expect("a job has a PE");
+        if let Some(pe) = all.iter().position(|&[.., is_blind]| is_blind != 0) {
+            return Err(Error::Short(Shortage::Descriptors(pe)));
+        }
+        let poorest = all.iter().min_by_key(|&&[_, spare, _, sharers, _]| spare / sharers.max(1));
+        let &[_, spare, is_cgroup, sharers, _] = poorest.expect("a job has a PE");
         let needed = len * sharers;
         if needed > spare { Err(Self::short(needed, spare, is_cgroup != 0)) } else { Ok(()) }
+    }
+
+    fn released_at(&self) -> MutexGuard<'_, Instant> {
+        self.released_at.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn short(needed: usize, available: usize, is_cgroup: bool) -> Error {
@@ -162,6 +185,19 @@ impl Memory for HostMemory {
         self.bootstrap.all_gather(&[])?;
         let left = available();
         Err(Self::short(range.len() * self.node.size(), left.spare(), left.is_cgroup))
+    }
+
+    fn release(&self, range: Range<usize>) -> bool {
+        self.mapping.release(self.own_offset() + range.start..self.own_offset() + range.end);
+        *self.released_at() = Instant::now();
+        true
+    }
+
+    fn take_back(&self, range: Range<usize>) -> Result<bool, Error> {
+        let (away, started) = (self.released_at().elapsed(), Instant::now());
+        self.commit(range)?;
+        let is_soon = away < REUSE_TIME + 4 * started.elapsed();
+        Ok(gather(&*self.bootstrap, [is_soon.into()])?.contains(&[1]))
     }
 }
 

@@ -104,6 +104,14 @@ impl Mapping {
         unsafe { madvise(start, part.len(), Advice::LinuxPopulateWrite) }
     }
 
+    /// Frees the memory under `part`, which then reads as zeros. It calls the C library, where MPI
+    /// and UCX watch for memory that they have registered.
+    pub fn release(&self, part: Range<usize>) {
+        let start = self.base.wrapping_add(part.start).cast();
+        // SAFETY: the part is of this mapping, whose contents nothing takes for granted.
+        unsafe { libc::madvise(start, part.len(), libc::MADV_REMOVE) };
+    }
+
     /// Backs what it can of `part` with huge pages, which a `memfd` does not get by default.
     pub fn prefer_huge_pages(&self, part: Range<usize>) {
         let starts = (part.start.next_multiple_of(HUGE_PAGE)..).step_by(HUGE_PAGE);

@@ -89,3 +89,36 @@ fn windows_shrink_to_fit_resource_limits() {
         assert!(report.contains("1 passed"), "ulimit {limit}: {report}");
     }
 }
+
+#[test]
+fn a_large_freed_block_goes_back_to_the_system_unless_a_loop_reuses_it() {
+    job(2, |link, memory| {
+        let mut heap = Heap::new(memory.clone(), 0, None);
+        let backed_mib = || {
+            link.all_gather(&[]).unwrap();
+            let backed = backed_bytes(&memory) / MIB / link.size();
+            link.all_gather(&[]).unwrap();
+            backed
+        };
+        let [below, large, above] =
+            [100, 40 * MIB, 100].map(|size| heap.allocate(size, 8).unwrap());
+        let ends = [below.end - 1, above.start]
+            .map(|offset| memory.window().base.wrapping_add(memory.own_offset() + offset));
+        // SAFETY: the bytes are committed, and this PE's own.
+        ends.iter().for_each(|end| unsafe { end.write(7) });
+        assert!(backed_mib() >= 40);
+        heap.free(large.start).unwrap();
+        assert!(backed_mib() <= 4);
+        // SAFETY: as above.
+        assert_eq!(ends.map(|end| unsafe { end.read() }), [7; 2]);
+
+        // However slow the machine, one of these turns follows the last closely enough.
+        let is_kept = |_| {
+            assert_eq!(heap.allocate(large.len(), 8).unwrap(), large);
+            assert!(backed_mib() >= 40);
+            heap.free(large.start).unwrap();
+            backed_mib() >= 40
+        };
+        assert!((0..20).any(is_kept));
+    });
+}

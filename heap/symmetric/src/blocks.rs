@@ -61,7 +61,8 @@ impl Blocks {
         }
     }
 
-    pub fn remove(&mut self, offset: usize) -> Option<()> {
+    /// Returns where the free run that the block becomes part of starts.
+    pub fn remove(&mut self, offset: usize) -> Option<usize> {
         // Freeing the newest block is the common case, and needs no search.
         let (size, below) = match self.live.last_entry() {
             Some(last) if *last.key() == offset => (last.remove(), self.live.last_key_value()),
@@ -71,7 +72,7 @@ impl Blocks {
         let from = below.map_or(self.start, |(&offset, &size)| end_of(offset, size));
         self.remove_hole(from..offset);
         self.move_gap_start(offset, end, from);
-        Some(())
+        Some(from)
     }
 
     /// The block at `offset` exists, and has room for `size`.

@@ -78,7 +78,7 @@ pub enum Error {
 #[non_exhaustive]
 pub enum Shortage {
     /// The size setting.
-    #[error("the heap size setting (such as SHMEM_SYMMETRIC_SIZE) caps it at {}", bytes(.0))]
+    #[error("its size setting caps the heap at {}", bytes(.0))]
     Cap(usize),
     /// The end of the window, whose size is given.
     #[error(
@@ -87,6 +87,11 @@ pub enum Shortage {
         bytes(.0)
     )]
     Window(usize),
+    /// The PE cannot find out how much memory it may take.
+    #[error(
+        "PE {0} is out of file descriptors (`ulimit -n`), and so cannot read its memory limits"
+    )]
+    Descriptors(usize),
     /// The memory itself.
     #[error("the PEs need {} more, and {pool} has {} to give", bytes(needed), bytes(available))]
     Memory {

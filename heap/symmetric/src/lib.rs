@@ -9,9 +9,11 @@ use std::sync::Arc;
 
 mod blocks;
 mod error;
+mod released;
 
 use blocks::Blocks;
 pub use error::{Error, Shortage};
+use released::Released;
 
 /// Every block starts at a multiple of this, so no two share a cache line on any processor.
 pub const MIN_ALIGNMENT: usize = 128;
@@ -21,6 +23,8 @@ pub const MAX_ALIGNMENT: usize = 1 << 30;
 /// The heap grows to multiples of a huge page.
 const MIN_STEP: usize = 2 << 20;
 const MAX_STEP: usize = 64 << 20;
+/// A free run that holds this much memory gives it back, until the program is seen to reuse such runs.
+const RELEASE_FROM: usize = 32 << 20;
 
 /// Where the PEs' windows lie in this process: that of PE `p` starts at `base + p * stride`.
 ///
@@ -58,6 +62,18 @@ pub trait Memory: Send + Sync {
     /// All PEs get the same outcome, and on failure nothing of `range` stays committed. Too little
     /// memory is an [`Error::Short`].
     fn commit(&self, range: Range<usize>) -> Result<(), Error>;
+
+    /// Gives the memory under `range` of this PE's window back to the system, if this kind can. The
+    /// answer is the same on all PEs.
+    fn release(&self, _range: Range<usize>) -> bool {
+        false
+    }
+
+    /// As [`Memory::commit`], for a range that was released. Also says whether it was away for so
+    /// short a time that releasing it did not pay.
+    fn take_back(&self, range: Range<usize>) -> Result<bool, Error> {
+        self.commit(range).map(|()| false)
+    }
 }
 
 /// A heap that grows on demand. Calls that grow it are collective.
@@ -70,6 +86,10 @@ pub struct Heap {
     /// No block may end above this.
     limit: usize,
     untouched_from: usize,
+    released: Released,
+    release_from: usize,
+    /// The bytes that were taken back soon after their release.
+    reused: usize,
 }
 
 impl Heap {
@@ -80,7 +100,19 @@ impl Heap {
         let capped = cap.and_then(|cap| cap.checked_next_multiple_of(MIN_ALIGNMENT));
         let limit = capped.map_or(usize::MAX, |cap| start.saturating_add(cap)).min(window.stride);
         let (blocks, committed) = (Blocks::new(start), start..start);
-        Self { memory, window, cap, blocks, committed, limit, untouched_from: start }
+        let (released, release_from) = (Released::default(), RELEASE_FROM);
+        Self {
+            memory,
+            window,
+            cap,
+            blocks,
+            committed,
+            limit,
+            untouched_from: start,
+            released,
+            release_from,
+            reused: 0,
+        }
     }
 
     /// The offsets of a new block of `size` bytes. An empty block has an offset of its own too.
@@ -92,14 +124,38 @@ impl Heap {
             return Err(Error::BadAlignment { align, most });
         }
         let place = self.blocks.find(size, align.max(MIN_ALIGNMENT));
-        self.reach(blocks::end_of(place.offset, size), size)?;
+        self.reach(place.offset..blocks::end_of(place.offset, size), size)?;
         self.blocks.insert(&place, size);
         Ok(place.offset..place.offset + size)
     }
 
-    /// Frees the block that starts at `offset`. Its memory stays committed, for later blocks.
+    /// Frees the block that starts at `offset`. Only a large free run gives its memory back.
     pub fn free(&mut self, offset: usize) -> Result<(), Error> {
-        self.blocks.remove(offset).ok_or_else(|| self.not_a_block(offset))
+        let run_start = self.blocks.remove(offset).ok_or_else(|| self.not_a_block(offset))?;
+        self.trim(run_start, offset);
+        Ok(())
+    }
+
+    /// Releases the free run from `start` to the next block after `offset`, if that is worth it.
+    #[inline]
+    fn trim(&mut self, start: usize, offset: usize) {
+        if self.committed.len() - self.released.bytes() < self.release_from {
+            return;
+        }
+        let end = self.blocks.next_after(offset).unwrap_or(self.committed.end);
+        if end - start < self.release_from {
+            return;
+        }
+        let run = start.next_multiple_of(MIN_STEP)..end / MIN_STEP * MIN_STEP;
+        let away: usize = self.released.within(run.clone()).map(|part| part.len()).sum();
+        if end - start - away < self.release_from {
+            return;
+        }
+        if self.memory.release(run.clone()) {
+            self.released.insert(run);
+        } else {
+            self.release_from = usize::MAX;
+        }
     }
 
     /// Gives the block at `offset` a new size, or returns `false` if it would have to move.
@@ -109,12 +165,13 @@ impl Heap {
         if end > self.blocks.next_after(offset).unwrap_or(self.limit) {
             return Ok(false);
         }
-        match self.reach(end, size) {
+        match self.reach(offset..end, size) {
             Ok(()) => self.blocks.resize(offset, size),
             // A hole further down may still hold it.
             Err(Error::OutOfMemory { .. }) => return Ok(false),
             Err(error) => return Err(error),
         }
+        self.trim(end, offset);
         Ok(true)
     }
 
@@ -128,7 +185,7 @@ impl Heap {
         self.blocks.iter()
     }
 
-    /// The offsets that memory backs.
+    /// The offsets that the heap has grown over. Memory backs all but large free runs of them.
     pub fn committed(&self) -> Range<usize> {
         self.committed.clone()
     }
@@ -138,8 +195,9 @@ impl Heap {
         self.untouched_from
     }
 
-    /// Makes the memory below `end` usable, for a request of `asked` bytes.
-    fn reach(&mut self, end: usize, asked: usize) -> Result<(), Error> {
+    /// Makes the memory of `block` usable, for a request of `asked` bytes.
+    fn reach(&mut self, block: Range<usize>, asked: usize) -> Result<(), Error> {
+        let end = block.end;
         if end > self.limit {
             let (usable, shortage) = match self.cap {
                 Some(cap) if self.limit < self.window.stride => (self.limit, Shortage::Cap(cap)),
@@ -147,8 +205,8 @@ impl Heap {
             };
             return Err(self.out_of_memory(asked, usable, shortage));
         }
-        if end > self.committed.end {
-            self.grow(end).map_err(|error| match error {
+        if end > self.committed.end || self.released.within(block.clone()).next().is_some() {
+            self.back(block).map_err(|error| match error {
                 Error::Short(shortage) => self.out_of_memory(asked, self.committed.end, shortage),
                 other => other,
             })?;
@@ -157,7 +215,33 @@ impl Heap {
         Ok(())
     }
 
+    /// On failure it holds no more memory than before.
     #[cold]
+    fn back(&mut self, block: Range<usize>) -> Result<(), Error> {
+        let steps = block.start / MIN_STEP * MIN_STEP..block.end.next_multiple_of(MIN_STEP);
+        let parts: Vec<_> = self.released.within(steps.clone()).collect();
+        let (mut taken, mut is_reused) = (0, false);
+        let mut outcome = parts.iter().try_for_each(|part| {
+            is_reused |= self.memory.take_back(part.clone())?;
+            taken += 1;
+            Ok(())
+        });
+        if outcome.is_ok() && block.end > self.committed.end {
+            outcome = self.grow(block.end);
+        }
+        if outcome.is_err() {
+            parts.into_iter().take(taken).for_each(|part| _ = self.memory.release(part));
+            return outcome;
+        }
+        if is_reused {
+            // A loop of allocations pays for its memory twice, and then never again.
+            self.reused += parts.iter().map(Range::len).sum::<usize>();
+            self.release_from = self.release_from.max(RELEASE_FROM + 2 * self.reused);
+        }
+        self.released.remove(steps);
+        Ok(())
+    }
+
     fn grow(&mut self, end: usize) -> Result<(), Error> {
         let (from, granularity) = (self.committed.end, self.memory.granularity());
         let ahead = from + (self.committed.len() / 4).min(MAX_STEP);

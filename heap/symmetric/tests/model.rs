@@ -103,7 +103,7 @@ fn random_calls_match_the_model() {
 fn a_cap_holds_one_request_of_its_size_and_is_named() {
     let (mut heap, _) = heap(usize::MAX, Some(1000));
     let error = heap.allocate(5000, 1).unwrap_err().to_string();
-    assert!(error.contains("5000 bytes") && error.contains("caps it at 1000 B"), "{error}");
+    assert!(error.contains("5000 bytes") && error.contains("caps the heap at 1000 B"), "{error}");
     assert_eq!(heap.allocate(1000, 1).unwrap().len(), 1000);
 }
 
@@ -149,4 +149,71 @@ fn bad_frees_are_told_apart() {
     heap.free(block.start).unwrap();
     assert!(matches!(heap.free(block.start), Err(Error::DoubleFree(START))));
     assert!(matches!(heap.free(usize::MAX), Err(Error::UnknownOffset(_))));
+}
+
+const MIB: usize = 1 << 20;
+
+/// Knows which MiB are backed, and refuses to back more than 400.
+struct Pages(Mutex<Vec<bool>>);
+
+impl Pages {
+    fn set(&self, range: Range<usize>, is_backed: bool) {
+        self.0.lock().unwrap()[range.start / MIB..range.end / MIB].fill(is_backed);
+    }
+
+    fn backed(&self, range: Range<usize>) -> usize {
+        let pages = self.0.lock().unwrap();
+        pages[range.start / MIB..range.end.div_ceil(MIB)].iter().filter(|&&it| it).count()
+    }
+}
+
+impl Memory for Pages {
+    fn window(&self) -> Window {
+        Window { base: std::ptr::without_provenance_mut(1 << 40), stride: 1 << 30 }
+    }
+
+    fn granularity(&self) -> usize {
+        MIB
+    }
+
+    fn commit(&self, range: Range<usize>) -> Result<(), Error> {
+        assert_eq!(self.backed(range.clone()), 0);
+        if self.backed(0..1 << 30) + range.len() / MIB > 400 {
+            return Err(Error::Short(Shortage::Window(0)));
+        }
+        self.set(range, true);
+        Ok(())
+    }
+
+    fn release(&self, range: Range<usize>) -> bool {
+        self.set(range, false);
+        true
+    }
+}
+
+#[test]
+fn live_blocks_stay_backed_while_free_runs_come_and_go() {
+    for seed in 0..10 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let pages = Arc::new(Pages(Mutex::new(vec![false; 1024])));
+        let mut heap = Heap::new(pages.clone(), 0, None);
+        for _ in 0..300 {
+            let (live, bits) = (heap.live().collect::<Vec<_>>(), random.usize(22..28));
+            let (size, before) = (random.usize(1..1 << bits), pages.backed(0..1 << 30));
+            let is_refused = match (random.choice(&live), random.u8(..5)) {
+                (Some(block), 0..2) => heap.free(block.start).is_err(),
+                (Some(block), 2) => !heap.resize_in_place(block.start, size).unwrap(),
+                _ => heap.allocate(size, 8).is_err(),
+            };
+            assert!(!is_refused || pages.backed(0..1 << 30) == before);
+            for block in heap.live() {
+                assert_eq!(
+                    pages.backed(block.clone()),
+                    block.end.div_ceil(MIB) - block.start / MIB
+                );
+            }
+        }
+        heap.live().collect::<Vec<_>>().into_iter().for_each(|it| heap.free(it.start).unwrap());
+        assert!(pages.backed(0..1 << 30) < 32);
+    }
 }
