@@ -12,6 +12,7 @@ mod cc;
 mod configuration;
 mod info;
 mod run;
+mod status;
 
 /// Launches, describes and benchmarks oxshmem jobs.
 #[derive(Parser)]
@@ -25,6 +26,8 @@ struct Cli {
 enum Command {
     /// Run a program as a job of several PEs on this machine
     Run(run::Options),
+    /// Show what the PEs of running jobs are waiting for
+    Status(status::Options),
     /// Compile and link an OpenSHMEM program; also called oshcc, oshc++ and oshfort
     Cc(cc::Arguments),
     /// Print this build's features and the settings
@@ -36,6 +39,7 @@ enum Command {
 fn main() -> ExitCode {
     let outcome = match Cli::parse_from(arguments()).command {
         Command::Run(options) => run::launch(&options),
+        Command::Status(options) => status::print(&options),
         Command::Cc(arguments) => cc::run(arguments),
         Command::Info => info::print(),
         Command::Bench(options) => bench::run(&options),

@@ -6,7 +6,9 @@ use std::{panic, thread};
 
 use oxshmem_bootstrap::Bootstrap;
 use oxshmem_core::stall::Enrolment;
-use oxshmem_core::{Cause, ChannelLayout, Channels, Fault, MAX_TEAMS, PeSet, Sym, Transport, Watch};
+use oxshmem_core::{
+    Cause, ChannelLayout, Channels, Fault, MAX_TEAMS, PeSet, Sym, Transport, Watch,
+};
 use oxshmem_heap::{Memory, Window};
 use oxshmem_heap_host::HostMemory;
 

@@ -18,6 +18,16 @@ pub struct Process {
 }
 
 impl Process {
+    /// Whether it neither handles nor ignores `signal`.
+    pub fn dies_of(&self, signal: Signal) -> bool {
+        let status = fs::read(format!("/proc/{}/status", self.id)).unwrap_or_default();
+        !String::from_utf8_lossy(&status).lines().any(|line| {
+            let mask = line.strip_prefix("SigCgt:").or(line.strip_prefix("SigIgn:"));
+            let mask = mask.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
+            mask.is_some_and(|mask| mask >> (signal.as_raw() - 1) & 1 != 0)
+        })
+    }
+
     pub fn signal(&self, signal: Signal) {
         let _ = kill_process(self.id, signal);
     }
@@ -46,16 +56,20 @@ pub fn descendants(wanted: impl Fn(&Process) -> bool) -> Vec<Process> {
     found
 }
 
-fn parse_id(text: &str) -> Option<Pid> {
+pub fn parse_id(text: &str) -> Option<Pid> {
     Pid::from_raw(text.parse().ok()?)
 }
 
 /// A process and its parent, from a line such as `12 (name) S 1 ...`.
-fn describe(id: Pid) -> Option<(Pid, Process)> {
+pub fn describe(id: Pid) -> Option<(Pid, Process)> {
     let line = fs::read(format!("/proc/{}/stat", id.as_raw_pid())).ok()?;
     let line = String::from_utf8_lossy(&line);
     let (name, fields) = line.split_once('(')?.1.rsplit_once(") ")?;
     Some((parse_id(fields.split(' ').nth(1)?)?, Process { id, name: name.into() }))
+}
+
+pub fn parent_of(process: u32) -> Option<u32> {
+    Some(describe(Pid::from_raw(process.try_into().ok()?)?)?.0.as_raw_pid() as u32)
 }
 
 /// Asks `is_done` until it agrees or `patience` runs out, and returns its last answer.

@@ -13,6 +13,7 @@ mod cuda_runtime;
 mod family;
 mod lines;
 mod mps;
+mod mps_clients;
 mod options;
 mod output;
 mod pinning;
@@ -20,6 +21,7 @@ mod signals;
 mod spawn;
 mod supervisor;
 
+pub use family::parent_of;
 use mps::Mps;
 pub use options::{Options, double_dashes};
 use signals::{Received, Signals};

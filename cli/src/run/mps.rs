@@ -8,20 +8,21 @@ use std::io::Write;
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 use std::{env, iter};
 
 use anyhow::{Context, Result, bail, ensure};
 
 use super::family::{self, Process};
+use super::mps_clients::Daemon;
 use super::options::{MpsStart, Options};
 use super::signals;
 
 pub const PIPE_VARIABLE: &str = "CUDA_MPS_PIPE_DIRECTORY";
 const DEVICES_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 const CONTROL: &str = "nvidia-cuda-mps-control";
-const SYSTEM_DAEMON_SOCKET: &str = "/tmp/nvidia-mps/control";
+const SYSTEM_PIPES: &str = "/tmp/nvidia-mps";
 /// The daemon's sockets go below it, and a socket's whole path has at most 107 bytes.
 const LONGEST_TEMP_DIR: usize = 40;
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -37,13 +38,17 @@ pub fn is_daemon(process: &Process) -> bool {
     process.name == "nvidia-cuda-mps"
 }
 
+fn listens_in(pipes: &Path) -> bool {
+    pipes.join("control").exists()
+}
+
 impl Mps {
     /// Decides whether the job may need a daemon. Creates nothing.
     pub fn plan(options: &Options) -> Self {
         let is_wanted = options.mps != MpsStart::Off
             && env::var_os(PIPE_VARIABLE).is_none()
             && (1..options.n_pes).contains(&count_gpus())
-            && !Path::new(SYSTEM_DAEMON_SOCKET).exists();
+            && !listens_in(SYSTEM_PIPES.as_ref());
         let directory = is_wanted.then(|| {
             let temp = Some(env::temp_dir())
                 .filter(|temp| temp.is_absolute() && temp.as_os_str().len() <= LONGEST_TEMP_DIR);
@@ -70,6 +75,13 @@ impl Mps {
             start_daemon(directory).inspect_err(warn).is_ok()
         });
         self.pipe_directory().filter(|_| started)
+    }
+
+    /// The daemon that the PEs would use, if it runs: the job's, the user's or the system's.
+    pub fn daemon(&self) -> Option<Daemon> {
+        let others = || env::var_os(PIPE_VARIABLE).unwrap_or(SYSTEM_PIPES.into()).into();
+        let pipes = self.pipe_directory().unwrap_or_else(others);
+        listens_in(&pipes).then_some(Daemon { pipes, is_private: self.directory.is_some() })
     }
 
     /// Stops the daemon, whichever of the launcher's processes started it. Its clients have ended.
@@ -111,10 +123,15 @@ fn start_daemon(directory: &Path) -> Result<()> {
 }
 
 fn control(directory: &Path, arguments: &[&str], input: &str) -> Result<()> {
+    let mut command = control_command(&directory.join("pipe"));
+    command.args(arguments).env("CUDA_MPS_LOG_DIRECTORY", directory.join("log"));
+    run_control(command, input, PATIENCE).map(drop)
+}
+
+pub fn control_command(pipes: &Path) -> Command {
     let mut command = Command::new(CONTROL);
-    command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-    command.env(PIPE_VARIABLE, directory.join("pipe"));
-    command.env("CUDA_MPS_LOG_DIRECTORY", directory.join("log"));
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    command.env(PIPE_VARIABLE, pipes);
     // A daemon that sees only some GPUs renumbers them, and the PEs' numbers would then be wrong.
     if !env::var(DEVICES_VARIABLE).is_ok_and(|list| is_uuid(&list)) {
         command.env_remove(DEVICES_VARIABLE);
@@ -126,15 +143,20 @@ fn control(directory: &Path, arguments: &[&str], input: &str) -> Result<()> {
             Ok(())
         })
     };
+    command
+}
+
+/// Returns the program once it has succeeded.
+pub fn run_control(mut command: Command, input: &str, patience: Duration) -> Result<Child> {
     let mut child = command.spawn().with_context(|| format!("cannot run {CONTROL}"))?;
     if let Some(mut stdin) = child.stdin.take() {
         let _ = stdin.write_all(input.as_bytes());
     }
-    if !family::wait_until(PATIENCE, || !matches!(child.try_wait(), Ok(None))) {
+    if !family::wait_until(patience, || !matches!(child.try_wait(), Ok(None))) {
         child.kill()?;
         bail!("{CONTROL} did not answer");
     }
     let status = child.wait()?;
     ensure!(status.success(), "{CONTROL} ended with {status}");
-    Ok(())
+    Ok(child)
 }

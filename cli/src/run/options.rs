@@ -25,6 +25,10 @@ pub struct Options {
     #[arg(long)]
     no_pin: bool,
 
+    /// Let the other PEs go on when one fails; the job's status is that of the last to end
+    #[arg(long)]
+    pub recover: bool,
+
     /// When to start a private MPS daemon for PEs that share an NVIDIA GPU
     #[arg(long, value_name = "WHEN", default_value = "on-demand", ignore_case = true)]
     pub mps: MpsStart,

@@ -16,6 +16,7 @@ use rustix::process::{Pid, Signal, WaitOptions, WaitStatus, kill_process, wait};
 use super::cuda_runtime;
 use super::family::{self, Process};
 use super::mps::{self, Mps};
+use super::mps_clients::{Client, Daemon};
 use super::options::{MpsStart, Options};
 use super::output::{Forwarded, Output};
 use super::signals::{Received, STOPPING, Signals};
@@ -72,6 +73,8 @@ struct Job {
     steps: VecDeque<(Instant, Step)>,
     /// The user wants the job gone, so a stuck reader of its output is not waited for.
     is_unwanted: bool,
+    /// PEs go on after another has failed.
+    recovers: bool,
 }
 
 /// Runs the job and returns its status. `relayed` brings signals from the front process.
@@ -98,7 +101,16 @@ pub fn supervise(options: &Options, mps: Mps, mut relayed: PipeReader) -> Result
     })?;
 
     let (running, steps) = Default::default();
-    let mut job = Job { hub, mps, events, running, verdict: None, steps, is_unwanted: false };
+    let mut job = Job {
+        hub,
+        mps,
+        events,
+        running,
+        verdict: None,
+        steps,
+        is_unwanted: false,
+        recovers: options.recover,
+    };
     let (job_over, job_runs) = io::pipe()?;
     let mut output = Output::new(options.n_pes);
     job.start(options, &spawner, &mut output);
@@ -182,10 +194,22 @@ impl Job {
                 }
             }
             Event::Signal(received) if STOPPING.contains(&received.signal) => {
-                if !received.from_keyboard {
-                    self.send_to_all(received.signal);
+                let signal = received.signal;
+                if received.from_keyboard {
+                    self.interrupt(signal, HANDLER_GRACE);
+                } else if self.verdict.is_none() && self.doomed_clients(signal).is_some() {
+                    // The job is lost anyway, so its kernels are told to end first.
+                    self.interrupt(signal, Duration::ZERO);
+                    let at = Instant::now() + GRACE;
+                    self.steps.pop_back();
+                    self.steps.extend([
+                        (at, Step::Send(signal)),
+                        (at + HANDLER_GRACE, Step::Send(Signal::KILL)),
+                    ]);
+                } else {
+                    self.send_to_all(signal);
+                    self.interrupt(signal, HANDLER_GRACE);
                 }
-                self.interrupt(received.signal, HANDLER_GRACE);
             }
             Event::Signal(Received { signal, .. }) => self.send_to_pes(signal),
             Event::FrontDied => self.interrupt(Signal::KILL, Duration::ZERO),
@@ -204,12 +228,18 @@ impl Job {
         if status != 0 && self.verdict.is_none() {
             // A PE that gave up on another is not the one to blame.
             let earlier = self.hub.fault_seen_by(pe).filter(|fault| fault.pe() != pe as u32);
+            let earlier = earlier.filter(|_| !self.recovers);
             let fault = earlier.unwrap_or(Fault::new(cause, pe as u32, detail));
             // As in a shell, `| head` is not worth a message.
             let reader_left = cause == Cause::Killed && detail == Signal::PIPE.as_raw();
             let message = (!reader_left).then(|| fault.to_string());
-            self.verdict = Some(Verdict { status: status as u8, message });
-            self.end(fault);
+            if self.recovers && !self.running.is_empty() {
+                crate::say(Fault::new(cause, pe as u32, detail));
+                self.hub.abort(fault);
+            } else {
+                self.verdict = Some(Verdict { status: status as u8, message });
+                self.end(fault);
+            }
         }
         self.hub.mark_gone(pe);
     }
@@ -247,8 +277,24 @@ impl Job {
         }
     }
 
+    /// The job's clients of MPS that `signal` would kill, if there are any.
+    fn doomed_clients(&self, signal: Signal) -> Option<(Daemon, Vec<Client>)> {
+        let daemon = self.mps.daemon()?;
+        let doomed = family::descendants(is_of_job).into_iter().filter(|it| it.dies_of(signal));
+        let doomed: Vec<_> = doomed.map(|process| process.id).collect();
+        let clients = (!doomed.is_empty()).then(|| daemon.clients_among(&doomed))?;
+        (!clients.is_empty()).then_some((daemon, clients))
+    }
+
+    fn make_safe_for(&self, signal: Signal) {
+        if let Some((daemon, clients)) = self.doomed_clients(signal) {
+            daemon.terminate(&clients);
+        }
+    }
+
     /// Reaches programs inside wrappers too, since a shell passes no signal on.
     fn send_to_all(&self, signal: Signal) {
+        self.make_safe_for(signal);
         let is_pe = |process: &Process| self.running.contains_key(&process.id);
         let descendants = family::descendants(is_of_job);
         self.send_to_pes(signal);
@@ -257,7 +303,9 @@ impl Job {
 
     /// Ends what the PEs left behind, after a moment in which a `tee` can finish.
     fn clean_up(&mut self) {
-        family::wait_until(GRACE, || family::survivors(is_of_job).is_empty());
+        if !family::wait_until(GRACE, || family::survivors(is_of_job).is_empty()) {
+            self.make_safe_for(Signal::KILL);
+        }
         family::kill_descendants(is_of_job);
         self.mps.stop();
     }

@@ -70,3 +70,29 @@ fn the_daemon_stops_when_the_launcher_is_killed() {
     eventually("the daemon's directory went", || !Path::new(&pipes).exists());
     assert_eq!(machine.calls(), format!("start {pipes}\nquit {pipes}\n"));
 }
+
+/// PE 0 is a client that never ends by itself, and PE 1 is `other`.
+fn job_with_client(machine: &Machine, other: &str) -> (Job, String) {
+    let script = format!(
+        "if [ $OXSHMEM_PE = 0 ]; then printf '%s\\n' 1 $$ >$CALLS.clients; echo $$; exec sleep 600; fi
+        until [ -s $CALLS.clients ]; do sleep 0.01; done; {other}"
+    );
+    let mut job = Job::start(&mut machine.job("-n 2 --mps first", &script));
+    let client = job.read(1, b'\n').remove(0);
+    (job, client)
+}
+
+#[test]
+fn clients_are_ended_through_their_server_before_any_signal() {
+    let endings = [("exit 3", None, 3), ("exec sleep 600", Some(Signal::TERM), 143)];
+    for (other, signal, status) in endings {
+        let machine = Machine::new();
+        let (job, client) = job_with_client(&machine, other);
+        signal.into_iter().for_each(|signal| job.signal(signal));
+        assert_eq!(job.wait().status, Some(status));
+        // Process 1 is a client too, but not the job's.
+        let calls = machine.calls();
+        let calls: Vec<_> = calls.lines().collect();
+        assert_eq!(calls[1..calls.len() - 1], [format!("terminate_client 77 {client}")]);
+    }
+}
