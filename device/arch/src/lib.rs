@@ -74,6 +74,18 @@ pub unsafe fn read_constant_if(wanted: bool, entry: *const *mut u8, otherwise: *
     }
 }
 
+/// Asks for the cache line of `address`, for a store that is to come. Any address will do.
+#[inline(always)]
+pub fn prepare_store(address: *const u8) {
+    cfg_select! {
+        // SAFETY: a prefetch changes nothing, and never faults.
+        target_arch = "x86_64" => unsafe {
+            core::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly));
+        },
+        _ => _ = address,
+    }
+}
+
 /// An index below `count`, or 0, spread evenly and without a period however `seed` advances.
 #[inline(always)]
 fn pick(seed: u64, count: usize) -> usize {

@@ -22,6 +22,28 @@ pub unsafe trait Packet: Copy {
     /// `to` is a multiple of [`Packet::ALIGN`] and writable for the packet's size.
     unsafe fn store(self, to: *mut u8);
 
+    /// Four packets in a row.
+    ///
+    /// # Safety
+    /// As for [`Packet::load`], at each of them.
+    #[inline(always)]
+    unsafe fn load_four(from: *const u8) -> [Self; 4] {
+        // SAFETY: the caller's promise.
+        unsafe { load_batch(from, size_of::<Self>()) }
+    }
+
+    /// [`Packet::zip`] of half-precision numbers, if instructions convert such a packet as a whole.
+    #[inline(always)]
+    fn zip_halves(self, _other: Self, _combine: impl Fn(f32, f32) -> f32) -> Option<Self> {
+        None
+    }
+
+    /// Whether any byte is all ones, in a packet whose other bytes are zero.
+    #[inline(always)]
+    fn is_any_set(self) -> bool {
+        (0..size_of::<Self>()).any(|index| self.element::<u8>(index) != 0)
+    }
+
     /// Element `index`, when the packet is seen as an array of `E`.
     #[inline(always)]
     fn element<E: Pod>(&self, index: usize) -> E {

@@ -16,7 +16,7 @@ cfg_if::cfg_if! {
     if #[cfg(target_arch = "x86_64")] {
         mod x86;
         pub(crate) use x86::run_widest;
-        use x86::stream;
+        use x86::{move_askew, stream};
     } else {
         /// # Safety
         /// Whatever `work` asks.
@@ -24,7 +24,7 @@ cfg_if::cfg_if! {
             // SAFETY: the caller's promise.
             unsafe { work.run::<Quad>() }
         }
-        use opaque_move as stream;
+        use {opaque_move as move_askew, opaque_move as stream};
     }
 }
 
@@ -72,15 +72,24 @@ unsafe impl Packet for Quad {
 
 /// Copies of this size would only flush the caches, so they go around them.
 const STREAMING_BYTES: usize = 16 << 20;
+/// From about this size the C library may use string instructions. Those of AMD's processors are up
+/// to 30 times slower between buffers that start at different places in a cache line.
+const STRING_BYTES: usize = 2048;
+const LINE_BYTES: usize = 64;
 
 /// # Safety
 /// Both buffers are valid for `bytes` bytes.
 #[inline(always)]
 pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, bytes: usize) {
-    // SAFETY: the caller's promise; `stream` gets buffers that are apart.
+    let distance = || to.addr().abs_diff(from.addr());
+    // SAFETY: the caller's promise; only `opaque_move` gets buffers that overlap.
     unsafe {
-        if bytes >= STREAMING_BYTES && to.addr().abs_diff(from.addr()) >= bytes {
+        if bytes < STRING_BYTES || distance() < bytes {
+            opaque_move(to, from, bytes);
+        } else if bytes >= STREAMING_BYTES {
             stream(to, from, bytes);
+        } else if !distance().is_multiple_of(LINE_BYTES) {
+            move_askew(to, from, bytes);
         } else {
             opaque_move(to, from, bytes);
         }
@@ -141,4 +150,30 @@ pub fn remember_scan(array: u64, index: usize) {
 /// Ends the process at once.
 pub fn trap() -> ! {
     std::process::abort()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::vec::Vec;
+
+    use super::*;
+
+    #[test]
+    fn copies_agree_with_the_standard_library_around_each_threshold() {
+        let sizes = [0, 1, 255, 256, 257].map(|more| STRING_BYTES - 1 + more);
+        let pattern: Vec<u8> = (0..3 * STRING_BYTES).map(|at| (at % 251) as u8).collect();
+        for bytes in sizes {
+            // Near places overlap, and far ones take every alignment.
+            for to in (0..3).chain(bytes - 1..bytes + 2 * LINE_BYTES) {
+                for (to, from) in [(to, 1), (1, to)] {
+                    let (mut ours, mut wanted) = (pattern.clone(), pattern.clone());
+                    wanted.copy_within(from..from + bytes, to);
+                    let buffer = ours.as_mut_ptr();
+                    // SAFETY: `copy_within` has checked both ranges.
+                    unsafe { copy(buffer.add(to), buffer.add(from), bytes) };
+                    assert!(ours == wanted, "{bytes} bytes from {from} to {to}");
+                }
+            }
+        }
+    }
 }

@@ -14,15 +14,16 @@ pub fn now_ns() -> u64 {
 /// How often to poll before each [`rest`]. Where PEs share cores, the awaited one may need this core.
 #[inline(always)]
 pub fn polls_between_rests(crowded: bool) -> u32 {
-    if crowded { 1 } else { 1024 }
+    if crowded { 1 } else { 256 }
 }
 
-/// Comes between two polls. The first few go without, since a pause lasts half a cache miss.
+/// Comes between two polls. A poll that reaches a cache line just before the peer's store does takes
+/// the line away, which costs the store another trip. So polls are few.
 #[inline(always)]
-pub fn pause(polls: u32) {
-    if polls > 768 {
-        core::hint::spin_loop();
-    }
+pub fn pause(_polls: u32) {
+    core::hint::spin_loop();
+    // Orders nothing that matters: no answer can come before this thread's own stores have left.
+    super::fence_sequential();
 }
 
 /// Gives the core away. A long wait sleeps, for so small a part of its length that the delay is
