@@ -132,7 +132,7 @@ pub trait Operator<E: Element>: Copy {
 }
 
 macro_rules! operators {
-    ($($code:literal $(#[$doc:meta])* $name:ident for $bound:path: |$a:ident, $b:ident| $result:expr;)*) => {$(
+    ($($code:literal $(#[$doc:meta])* $name:ident for $bound:path: |$a:ident, $b:ident| $result:expr $(, $narrow:ident)?;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Debug)]
         pub struct $name;
@@ -144,15 +144,23 @@ macro_rules! operators {
             fn apply(self, $a: E, $b: E) -> E {
                 $result
             }
+
+            $(#[cfg(unix)]
+            #[inline(always)]
+            fn apply_to_batch<P: Packet, const N: usize>(self, so_far: &mut [P; N], next: [P; N]) {
+                for index in 0..N {
+                    so_far[index] = crate::narrow::$narrow::<E, P>(self, so_far[index], next[index]);
+                }
+            })?
         }
     )*};
 }
 
 operators! {
-    0 /** The sum. */ Sum for Arithmetic: |a, b| a.plus(b);
-    1 /** The product. */ Prod for Arithmetic: |a, b| a.times(b);
-    2 /** The least element. */ Min for PartialOrd: |a, b| if b < a { b } else { a };
-    3 /** The greatest element. */ Max for PartialOrd: |a, b| if b > a { b } else { a };
+    0 /** The sum. */ Sum for Arithmetic: |a, b| a.plus(b), zip;
+    1 /** The product. */ Prod for Arithmetic: |a, b| a.times(b), zip;
+    2 /** The least element. */ Min for PartialOrd: |a, b| if b < a { b } else { a }, zip;
+    3 /** The greatest element. */ Max for PartialOrd: |a, b| if b > a { b } else { a }, zip;
     4 /** Bitwise and. */ And for Bitwise: |a, b| a & b;
     5 /** Bitwise or. */ Or for Bitwise: |a, b| a | b;
     6 /** Bitwise exclusive or. */ Xor for Bitwise: |a, b| a ^ b;

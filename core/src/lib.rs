@@ -30,6 +30,8 @@ mod context;
 mod element;
 mod fault;
 mod lock;
+#[cfg(unix)]
+mod narrow;
 mod nic_status;
 pub mod observe;
 mod operation;

@@ -2,7 +2,9 @@
 
 use core::mem::MaybeUninit;
 
-use oxshmem_arch::{AtomicOp, Group, One, Packet, Sweep, Thread, load_shared, store_shared, sweep};
+use oxshmem_arch::{
+    AtomicOp, Group, IS_GPU, One, Packet, Sweep, Thread, load_shared, store_shared, sweep,
+};
 
 use crate::context::Context;
 use crate::{Completion, Element, Operation, Result, Sym, Transport};
@@ -97,6 +99,16 @@ impl<E: Element> Sweep for Scatter<E> {
                 element.store(self.to.wrapping_add(starts(index).0).cast());
             }
         }
+    }
+}
+
+impl<E: Element> Scatter<E> {
+    /// By itself, a CPU's loop keeps the strides in registers.
+    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(not(unix), inline(always))]
+    unsafe fn run(self, group: impl Group) {
+        // SAFETY: the caller's promise.
+        unsafe { sweep::<u8, 4>(group, 0, self.strides.blocks, &self) }
     }
 }
 
@@ -322,12 +334,21 @@ impl<T: Transport> Context<T> {
         strides: Strides,
         pe: u32,
     ) -> Result<()> {
+        let is_one_run = [strides.dest, strides.source] == [strides.block as isize; 2];
+        let strides = match is_one_run && !IS_GPU {
+            true => Strides {
+                block: strides.block * strides.blocks,
+                blocks: strides.blocks.min(1),
+                ..strides
+            },
+            false => strides,
+        };
         group.sync();
         if let (1, Some(mapped)) = (strides.block, self.direct(remote, pe)) {
             let (to, from) =
                 if direction == Direction::Put { (mapped, local) } else { (local, mapped) };
             // SAFETY: the caller's promise.
-            unsafe { sweep::<u8, 4>(group, 0, strides.blocks, &Scatter { to, from, strides }) };
+            unsafe { Scatter { to, from, strides }.run(group) };
             group.sync();
             return Ok(());
         }

@@ -109,33 +109,51 @@ impl<E: Scalar> Skip<E> {
         // SAFETY: the caller's promise; there is a value for each element.
         unsafe {
             match self.operand {
-                Operand::One(value) => self.past_blocks::<P>(|element, _| holds(element, value)),
-                Operand::Each(values) => {
-                    self.past_blocks::<P>(|element, index| holds(element, values.add(index).read()))
+                Operand::One(value) => {
+                    let blank: P = core::mem::zeroed();
+                    let values = blank.zip(blank, |_, _| value);
+                    self.past_blocks(holds, |_| values, |_| value)
                 }
+                Operand::Each(values) => self.past_blocks(
+                    holds,
+                    |index| values.add(index).cast::<P>().read_unaligned(),
+                    |index| values.add(index).read(),
+                ),
             }
         }
     }
 
     #[inline(always)]
-    unsafe fn past_blocks<P: Packet>(&self, is_ready: impl Fn(E, usize) -> bool) -> usize {
+    unsafe fn past_blocks<P: Packet>(
+        &self,
+        holds: impl Fn(E, E) -> bool,
+        values_from: impl Fn(usize) -> P,
+        value_at: impl Fn(usize) -> E,
+    ) -> usize {
         let in_packet = size_of::<P>() / size_of::<E>();
+        let all_or_none =
+            |a, b| E::from_word(Word::truncate(u64::from(holds(a, b)).wrapping_neg()));
+        let either = |a: E::Bits, b: E::Bits| Word::truncate(a.into() | b.into());
         let mut start = self.range.start;
         while start + Self::PACKETS_IN_BLOCK * in_packet <= self.range.end {
-            let mut any_ready = false;
-            for first in (0..Self::PACKETS_IN_BLOCK).map(|packet| start + packet * in_packet) {
-                // SAFETY: the packet lies inside the array, and a host's packets need no alignment.
-                let packet = unsafe { P::load(self.elements.add(first).cast()) };
-                for lane in 0..in_packet {
-                    any_ready |= is_ready(packet.element(lane), first + lane);
-                }
+            // SAFETY: the block lies inside the array, and a host's packets need no alignment.
+            let block = unsafe { P::load_four(self.elements.add(start).cast()) };
+            // Merging whole packets leaves one test for each block.
+            let mut hits = block[0].zip(values_from(start), all_or_none);
+            for (index, packet) in block.iter().enumerate().skip(1) {
+                hits = hits
+                    .zip(packet.zip(values_from(start + index * in_packet), all_or_none), either);
             }
-            if any_ready {
+            if hits.is_any_set() {
                 break;
             }
             start += Self::PACKETS_IN_BLOCK * in_packet;
         }
-        start
+        // SAFETY: the index is that of an element.
+        let element = |index| unsafe { One::<E>::load(self.elements.add(index).cast()) }.0;
+        (start..self.range.end)
+            .find(|&at| holds(element(at), value_at(at)))
+            .unwrap_or(self.range.end)
     }
 }
 

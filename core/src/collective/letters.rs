@@ -1,6 +1,6 @@
 //! Collectives whose payloads are short enough to travel in the letters of one meeting.
 
-use oxshmem_arch::{Group, One, Own, Packet, SHUFFLE_LANES, Thread, keep_rolled};
+use oxshmem_arch::{Group, IS_GPU, One, Own, Packet, SHUFFLE_LANES, Thread, keep_rolled};
 
 use crate::context::Context;
 use crate::team::{Mailbox, PIECE_BYTES, Tag};
@@ -99,6 +99,13 @@ impl<T: Transport> Context<T> {
         root: Option<u32>,
         keeps_own: bool,
     ) -> Result<()> {
+        if const { G::IS_THREAD && !IS_GPU } {
+            if group.place_in_crew().0 != 0 {
+                return Ok(());
+            }
+            // SAFETY: the caller's promise.
+            return unsafe { self.deal_whole_letters(team, tag, dest, source, root, keeps_own) };
+        }
         let (me, words) = (team.rank(), source.bytes.div_ceil(PIECE_BYTES) as u32);
         let has_payload = |rank: u32| root.is_none_or(|root| root == rank);
         let shift = bits_for(words);
@@ -141,9 +148,9 @@ impl<T: Transport> Context<T> {
     /// into `dest`, or zeroes it if there are none.
     #[allow(clippy::too_many_arguments)]
     #[inline(always)]
-    pub(super) unsafe fn reduce_by_letters<E: Element>(
+    pub(super) unsafe fn reduce_by_letters<G: Group, E: Element>(
         &self,
-        group: impl Group,
+        group: G,
         team: &Team,
         tag: Tag,
         operator: impl Operator<E>,
@@ -151,6 +158,13 @@ impl<T: Transport> Context<T> {
         source: Payloads,
         ranks: u32,
     ) -> Result<()> {
+        if const { G::IS_THREAD && !IS_GPU } {
+            if group.place_in_crew().0 != 0 {
+                return Ok(());
+            }
+            // SAFETY: the caller's promise.
+            return unsafe { self.reduce_whole_letters(team, tag, operator, dest, source, ranks) };
+        }
         let dest = Payloads { first: dest.cast(), step: 0, ..source };
         let apply = |so_far: E, next: E| operator.apply(so_far, next);
         let fold = Fold { group, team, dest, source, ranks };

@@ -9,6 +9,8 @@
 //! The inbox has two halves, for even and odd epochs. A member that writes epoch `e + 2` has had
 //! everyone's letter of `e + 1`, so everyone has finished reading `e`.
 
+use core::ops::Range;
+
 use oxshmem_arch::{self as arch, AtomicOp, Group, Order, Own, Packet, SHUFFLE_LANES, Scope, Word};
 
 use super::{ChannelLayout, HEADER_BYTES, Team};
@@ -17,9 +19,13 @@ use crate::stall::Subject;
 use crate::{Awaited, Element, Fault, Operation, Result, Sym, Transport};
 
 /// The most members that meet in one round.
-pub(super) const RADIX: u32 = 32;
+pub(crate) const RADIX: u32 = 32;
 /// The bytes of payload in each word of a letter.
 pub(crate) const PIECE_BYTES: usize = 4;
+/// The longest payload that a CPU thread sends in a letter.
+pub(crate) const THREAD_LETTER_BYTES: usize = 128;
+/// The words of a letter in each cache line.
+pub(crate) const LINE_WORDS: u32 = 8;
 
 const OPERATION_MASK: u32 = 0x1f;
 const EPOCH_SHIFT: u32 = 20;
@@ -92,7 +98,8 @@ impl Team {
     pub(crate) fn fits_letter<G: Group>(&self, bytes: usize) -> bool {
         // A GPU lane waits for one word at a time, so it should not have many.
         let most_words = match G::SCOPE {
-            Scope::Thread if !arch::IS_GPU => u32::MAX,
+            Scope::Thread if !arch::IS_GPU && bytes <= THREAD_LETTER_BYTES => u32::MAX,
+            Scope::Thread if !arch::IS_GPU => return false,
             Scope::Thread => 8,
             Scope::Wave => 128,
             Scope::Workgroup => 1024,
@@ -126,6 +133,14 @@ unsafe fn read_unit<U: Element>(words: *const u64, flag: u32) -> Read<U> {
         read.is_whole &= read.first_flag == flag;
     }
     read
+}
+
+#[inline(always)]
+fn prepare_lines(slot: *mut u64, Range { start: mut word, end }: Range<u32>) {
+    while word < end {
+        arch::prepare_store(slot.wrapping_add(word as usize).cast());
+        word += LINE_WORDS;
+    }
 }
 
 /// One lane's end of a round of a meeting. Port `p` sends to the member `(p + 1) * distance` ranks
@@ -232,6 +247,22 @@ impl<T: Transport, G: Group> Mailbox<'_, T, G> {
         received.map_or(U::zeroed(), |read| read.unit)
     }
 
+    /// [`Mailbox::receive`] of a piece that was sent before one that has come, and so is nearly
+    /// always there.
+    #[inline(always)]
+    pub(crate) unsafe fn receive_next(&mut self, port: u32, word: u32) -> u32 {
+        // SAFETY: the caller names a word of this PE's slot.
+        unsafe {
+            let (place, flag) = self.word(port, word);
+            let read = read_unit(self.context.local(place), flag);
+            if read.is_whole {
+                return read.unit;
+            }
+            core::hint::cold_path();
+            self.receive(port, word)
+        }
+    }
+
     /// [`Mailbox::receive`] of the port and word that each lane has `wanted`, if any. Neighbouring
     /// lanes all call, and at first poll in step: once the lanes of an NVIDIA warp have spun apart,
     /// they take turns at everything that follows.
@@ -290,6 +321,28 @@ impl<T: Transport, G: Group> Mailbox<'_, T, G> {
         }
     }
 
+    /// Fetches the lines that hold `words` of this PE's next letters, which takes one of their two
+    /// trips out of the next meeting. Once every peer's letter has come, none uses those lines.
+    #[inline(always)]
+    pub(crate) unsafe fn prepare_next_letters(&mut self, words: Range<u32>) {
+        // SAFETY: the caller's promise.
+        let mut next = Self { last_epoch: Some(unsafe { self.epoch() }), ..*self };
+        for port in 0..self.team.ports() {
+            let receiver = self.team.pe(self.team.rank_after(port + 1));
+            // SAFETY: as above.
+            if let Some(slot) = self.context.direct(unsafe { next.word(port, 0) }.0, receiver) {
+                prepare_lines(slot, words.clone());
+            }
+        }
+    }
+
+    /// Fetches the lines that hold `words` of the letter on `port`, all at once.
+    #[inline(always)]
+    pub(crate) unsafe fn prepare_to_receive(&mut self, port: u32, words: Range<u32>) {
+        // SAFETY: the caller's promise.
+        prepare_lines(self.context.local(unsafe { self.word(port, 0) }.0), words);
+    }
+
     /// Ends the meeting, for all lanes alike.
     #[inline(always)]
     pub(super) unsafe fn close(mut self) -> Result<()> {
@@ -310,6 +363,10 @@ impl<T: Transport, G: Group> Mailbox<'_, T, G> {
             }
             if group.is_leader() {
                 Packet::store(self.epoch(), context.local(team.state));
+            }
+            if const { G::IS_THREAD && !arch::IS_GPU } && team.size() <= RADIX && team.mates() == 0
+            {
+                self.prepare_next_letters(0..1);
             }
         }
         // This epoch's letters are read before the next one lets peers overwrite them.

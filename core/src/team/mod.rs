@@ -6,7 +6,7 @@ mod mailbox;
 mod sync_array;
 
 pub use channels::{Channels, MAX_TEAMS, SplitError};
-pub(crate) use mailbox::{Mailbox, PIECE_BYTES, Tag};
+pub(crate) use mailbox::{LINE_WORDS, Mailbox, PIECE_BYTES, RADIX, THREAD_LETTER_BYTES, Tag};
 
 use crate::{PeSet, Sym};
 
@@ -31,7 +31,7 @@ impl ChannelLayout {
     pub const HOST: Self = Self {
         inbox_bytes: 16 << 10,
         work_bytes: (16 << 10) - HEADER_BYTES as u32,
-        letter_bytes: 128,
+        letter_bytes: THREAD_LETTER_BYTES as u32,
     };
     /// For GPU memory, where fences are dear and lanes pack in parallel.
     pub const GPU: Self = Self {
