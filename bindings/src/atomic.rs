@@ -5,15 +5,11 @@ use oxshmem_core::{AtomicElement, AtomicInteger};
 use crate::address::Pointer;
 use crate::call::Call;
 use crate::context::Via;
+use crate::near::on_one_element;
 
 macro_rules! atomics {
     ($($name:ident $(/ $nbi:ident)? ($($operand:ident),*) on $pointer:ty, $bound:ident -> $result:ty = $method:ident;)*) => {$(
-        #[inline(always)]
-        pub unsafe fn $name<E: $bound>(via: impl Via, word: $pointer, $($operand: E,)* pe: i32, call: Call) -> $result {
-            let (context, pe) = via.route(pe, call);
-            // SAFETY: the PE and the address are checked.
-            call.check(unsafe { context.$method(word.word(call), $($operand,)* pe) })
-        }
+        on_one_element!($name<$bound>($pointer $(, $operand)*) -> $result = $method(word));
         atomics!(@nbi [$($nbi)?] $name ($($operand),*) $pointer, $bound);
     )*};
     (@nbi [] $($rest:tt)*) => {};

@@ -1,7 +1,7 @@
 //! Contexts, and ordering.
 
 use oxshmem::Context;
-use oxshmem::raw::RawContext;
+use oxshmem::raw::{Near, RawContext};
 use oxshmem_core::{PeSet, Thread};
 
 use crate::call::Call;
@@ -33,6 +33,9 @@ pub trait Via: Copy {
 
     /// The context, and the world's number for its PE `pe`.
     fn route(self, pe: i32, call: Call) -> (&'static RawContext, u32);
+
+    /// The context's short cut, if that reaches its PE `pe`.
+    fn near(self, pe: i32) -> Option<&'static Near>;
 }
 
 impl Via for DefaultContext {
@@ -47,6 +50,11 @@ impl Via for DefaultContext {
             Some(context) => (context, pe as u32),
             None => no_such_pe(pe, self.handle(), call),
         }
+    }
+
+    #[inline(always)]
+    fn near(self, pe: i32) -> Option<&'static Near> {
+        state::near_reaching(pe as u32)
     }
 }
 
@@ -67,6 +75,14 @@ impl Via for ContextHandle {
             }
             _ => no_such_pe(pe, self, call),
         }
+    }
+
+    #[inline(always)]
+    fn near(self, pe: i32) -> Option<&'static Near> {
+        if self == Self::DEFAULT {
+            return DefaultContext.near(pe);
+        }
+        Some(self.created()?.context.near()).filter(|near| (pe as u32 as usize) < near.ranks)
     }
 }
 

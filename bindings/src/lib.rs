@@ -16,6 +16,7 @@ mod fortran;
 mod hint;
 mod lock;
 mod memory;
+mod near;
 mod number;
 mod pool;
 mod query;

@@ -5,21 +5,11 @@ use oxshmem_core::{Completion, Element, Strides, Thread};
 use crate::address::Pointer;
 use crate::call::Call;
 use crate::context::{ContextHandle, Via};
+use crate::near::on_one_element;
 use crate::number::Bits128;
 
-#[inline(always)]
-pub unsafe fn p<E: Element>(via: impl Via, dest: *mut E, value: E, pe: i32, call: Call) {
-    let (context, pe) = via.route(pe, call);
-    // SAFETY: the PE and the address are checked.
-    call.check(unsafe { context.p(dest.one(call), value, pe) });
-}
-
-#[inline(always)]
-pub unsafe fn g<E: Element>(via: impl Via, source: *const E, pe: i32, call: Call) -> E {
-    let (context, pe) = via.route(pe, call);
-    // SAFETY: the PE and the address are checked.
-    call.check(unsafe { context.g(source.one(call), pe) })
-}
+on_one_element!(p<Element>(*mut E, value) -> () = p(one));
+on_one_element!(g<Element>(*const E) -> E = g(one));
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn oxshmem_long_double_p(

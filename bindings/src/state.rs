@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI32, AtomicU32};
 
 use oxshmem::World;
-use oxshmem::raw::{Image, RawContext, RawTeam, Statics};
+use oxshmem::raw::{Image, Near, RawContext, RawTeam, Statics};
 use oxshmem_core::Sym;
 
 use crate::address::Region;
@@ -26,6 +26,8 @@ pub struct Hot {
     pub heap: Region,
     /// From the program's first variable to its last. A gap stands for offsets that nothing uses.
     pub variables: Region,
+    /// Zeros without a world, so that it has no ranks.
+    near: MaybeUninit<Near>,
     context: MaybeUninit<RawContext>,
     world_team: MaybeUninit<RawTeam>,
     pub constants: Vec<Region>,
@@ -43,6 +45,7 @@ const fn no_world() -> Hot {
     Hot {
         heap: Region::new(0..0, 0),
         variables: Region::new(0..0, 0),
+        near: MaybeUninit::zeroed(),
         context: MaybeUninit::uninit(),
         world_team: MaybeUninit::uninit(),
         constants: Vec::new(),
@@ -76,6 +79,14 @@ pub fn hot() -> &'static Hot {
 pub fn context_reaching(pe: u32) -> Option<&'static RawContext> {
     // SAFETY: there are PEs only while there is a context.
     (pe < n_pes()).then(|| unsafe { hot().context.assume_init_ref() })
+}
+
+/// The default context's short cut, if that reaches `pe`.
+#[inline(always)]
+pub fn near_reaching(pe: u32) -> Option<&'static Near> {
+    let near = hot().near.as_ptr();
+    // SAFETY: the number of ranks is always set, and is zero unless the rest is.
+    unsafe { ((pe as usize) < (*near).ranks).then(|| &*near) }
 }
 
 /// The default context.
@@ -122,6 +133,7 @@ pub unsafe fn open(world: World, image: &Image, statics: Statics) {
     let hot = Hot {
         heap: Region::new(heap_start..heap_start, heap_offset),
         variables: region(&image.span_of_variables()),
+        near: MaybeUninit::new(*world.near()),
         context: MaybeUninit::new(*world.raw()),
         world_team: MaybeUninit::new(*world.team().raw()),
         constants: image.constants().map(region).collect(),

@@ -125,6 +125,8 @@ impl Arguments {
         if self.language == Language::Fortran && compiler.contains("gfortran") {
             // `shpalloc` needs Cray pointers, and one routine takes buffers of many types.
             flags.extend(["-fcray-pointer", "-fallow-argument-mismatch"].map(OsString::from));
+            // As `shmem.h` does for C, this saves each call a jump.
+            flags.push("-fno-plt".into());
             // Otherwise -Wall reports each name of `shmem.fh` that a program unit does not use.
             flags.extend(["-Wno-unused-variable", "-Wno-unused-parameter"].map(OsString::from));
         }

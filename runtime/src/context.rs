@@ -7,7 +7,7 @@ use oxshmem_core::{PeSet, Sym, Thread, Transport};
 
 use oxshmem_ipc::Ipc;
 
-use crate::raw::RawContext;
+use crate::raw::{NearContext, RawContext};
 use crate::world::Shared;
 use crate::{Error, Result};
 
@@ -28,10 +28,11 @@ pub struct Context {
 /// A short cut to the members whose memory is mapped, by their ranks, for operations on one element.
 /// Those take so little time that translating and routing the PE would double it.
 #[derive(Clone, Copy)]
-pub(crate) struct Near {
-    pub(crate) context: oxshmem_core::Context<Ipc>,
+pub struct Near {
+    /// Its PE numbers are ranks.
+    pub context: NearContext,
     /// It reaches the ranks below this.
-    pub(crate) ranks: usize,
+    pub ranks: usize,
 }
 
 impl Near {

@@ -9,18 +9,27 @@ use oxshmem_core::arch::copy;
 use oxshmem_core::{Operation, Sym, Thread};
 pub use oxshmem_heap_host::statics::{Image, watch_forks};
 
+pub use crate::context::Near;
 pub use crate::route::Route;
 pub use crate::statics::Statics;
 use crate::{Context, Element, Result, SymSlice, Team, World};
 
 /// An unchecked context, whose PE numbers are the world's.
 pub type RawContext = oxshmem_core::Context<Route>;
+/// An unchecked context that reaches only mapped PEs.
+pub type NearContext = oxshmem_core::Context<oxshmem_ipc::Ipc>;
 
 impl Context {
     /// The unchecked form of this context, valid while this lives.
     #[inline]
     pub fn raw(&self) -> &RawContext {
         &self.raw
+    }
+
+    /// A short cut to the members whose memory is mapped, valid while this lives.
+    #[inline]
+    pub fn near(&self) -> &Near {
+        &self.near
     }
 
     /// The symmetric address of `view`.

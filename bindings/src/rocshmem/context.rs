@@ -40,6 +40,7 @@ pub fn fence(_: ContextHandle, call: Call) {
     context::fence(DefaultContext, call);
 }
 
+#[inline(always)]
 pub fn quiet(_: ContextHandle, call: Call) {
     session(call);
     context::quiet(DefaultContext, call);

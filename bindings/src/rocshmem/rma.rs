@@ -5,7 +5,7 @@ use oxshmem_abi::code::{atomic_op, completion, signal_op};
 use oxshmem_core::arch::Word;
 use oxshmem_core::{Atomic, Element, Signal, SignalOp, Thread};
 
-use super::session::{address, explained, holder, route};
+use super::session::{address, explained, holder, near, route};
 use crate::address::Pointer;
 use crate::call::Call;
 use crate::query;
@@ -13,7 +13,19 @@ use crate::query;
 /// Runs `$body` with the transport and the symmetric address of the heap that the `$count` elements
 /// at `$pointer` are in, and with the world's number for `$pe`.
 macro_rules! on_heap {
-    ($handle:ident, $pe:ident, $call:ident, $count:expr, |$context:ident, $pointer:ident: $element:ty| $body:expr) => {{
+    ($handle:ident, $pe:ident, $call:ident, $count:expr, |$context:ident, $pointer:ident: $element:ty| $body:expr) => {
+        match near::<$element>($handle, $pointer, $count, $pe) {
+            Some(($context, $pointer)) => {
+                let $pe = $pe as u32;
+                // SAFETY: the remote side is checked, and the program vouches for the local one.
+                $call.check(unsafe { $body })
+            }
+            None => out_of_line(move || {
+                on_heap!(@routed $handle, $pe, $call, $count, |$context, $pointer: $element| $body)
+            }),
+        }
+    };
+    (@routed $handle:ident, $pe:ident, $call:ident, $count:expr, |$context:ident, $pointer:ident: $element:ty| $body:expr) => {{
         let gpu = holder($pointer, $call);
         let (host, $pe) = route($handle, $pe, $call);
         match gpu {
@@ -34,6 +46,14 @@ macro_rules! on_heap {
     }};
 }
 
+/// Inlined, the routed path would make the near one save registers.
+#[cold]
+#[inline(never)]
+fn out_of_line<R>(routed: impl FnOnce() -> R) -> R {
+    routed()
+}
+
+#[inline(always)]
 pub unsafe fn put(
     handle: ContextHandle,
     dest: *mut u8,
@@ -48,6 +68,7 @@ pub unsafe fn put(
     });
 }
 
+#[inline(always)]
 pub unsafe fn get(
     handle: ContextHandle,
     dest: *mut u8,
@@ -121,6 +142,7 @@ pub unsafe fn put_signal(
     }
 }
 
+#[inline(always)]
 pub unsafe fn atomic<W: Atomic>(
     handle: ContextHandle,
     word: *const u8,
@@ -130,10 +152,11 @@ pub unsafe fn atomic<W: Atomic>(
     pe: i32,
     call: Call,
 ) -> u64 {
-    let op = atomic_op::<W>(op, value, expected);
-    on_heap!(handle, pe, call, 1, |context, word: W| context.update(word, op, pe)).into()
+    let op = move || atomic_op::<W>(op, value, expected);
+    on_heap!(handle, pe, call, 1, |context, word: W| context.update(word, op(), pe)).into()
 }
 
+#[inline(always)]
 pub unsafe fn post<W: Atomic>(
     handle: ContextHandle,
     word: *mut u8,
@@ -142,8 +165,8 @@ pub unsafe fn post<W: Atomic>(
     pe: i32,
     call: Call,
 ) {
-    let op = atomic_op::<W>(op, value, 0);
-    on_heap!(handle, pe, call, 1, |context, word: W| context.post(word, op, pe));
+    let op = move || atomic_op::<W>(op, value, 0);
+    on_heap!(handle, pe, call, 1, |context, word: W| context.post(word, op(), pe));
 }
 
 pub fn ptr(pointer: *const u8, pe: i32, call: Call) -> *mut u8 {

@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 
 use oxshmem::gpu::GpuWorld;
-use oxshmem::raw::RawContext;
+use oxshmem::raw::{NearContext, RawContext};
 use oxshmem_abi::ContextHandle;
 use oxshmem_core::{Fault, Sym};
 
@@ -79,6 +79,23 @@ pub fn route(context: ContextHandle, pe: i32, call: Call) -> (&'static RawContex
         }
     }
     DefaultContext.route(context.world_pe(pe) as i32, call)
+}
+
+/// The short cut to `pe` and the symmetric address of `count` elements, if a PE without a GPU reaches
+/// into a mapped PE's heap on the world's team.
+#[inline(always)]
+pub fn near<E>(
+    context: ContextHandle,
+    pointer: *const u8,
+    count: usize,
+    pe: i32,
+) -> Option<(&'static NearContext, Sym<E>)> {
+    if current()?.device.is_some() || context.team() != oxshmem_abi::TeamHandle::WORLD {
+        return None;
+    }
+    let (near, pointer) = (DefaultContext.near(pe)?, pointer.cast::<E>());
+    let (address, room) = state::hot().heap.find(pointer)?;
+    (pointer.is_aligned() && count <= room / size_of::<E>()).then_some((&near.context, address))
 }
 
 /// The symmetric address of `count` elements of `gpu`'s heap. For none, any pointer will do.

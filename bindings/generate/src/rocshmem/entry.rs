@@ -226,7 +226,7 @@ unsafe extern \"C\" fn {name}(here: {here}{parameters}){returns} {{
 /// The C++ declarations.
 pub(super) fn declarations() -> String {
     let declare = |entry: Entry| {
-        (entry.callers, format!("{}{};\n", entry.callers.space(), entry.prototype()))
+        (entry.callers, format!("{}{} OXSHMEM_NO_PLT;\n", entry.callers.space(), entry.prototype()))
     };
     let (host, others): (Vec<_>, _) =
         entries().into_iter().partition(|entry| entry.callers == Callers::Host);

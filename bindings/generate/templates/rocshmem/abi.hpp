@@ -8,6 +8,13 @@
 #define OXSHMEM_INLINE_PTX
 #endif
 
+// A call through the PLT would cost a good part of a small put.
+#if !defined(__clang__) && !defined(__CUDACC__) && __GNUC__ >= 6
+#define OXSHMEM_NO_PLT __attribute__((__noplt__))
+#else
+#define OXSHMEM_NO_PLT
+#endif
+
 namespace rocshmem {
 namespace detail {
 
