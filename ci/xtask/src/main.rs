@@ -1,5 +1,6 @@
 //! Project tasks.
 
+mod compare;
 mod device_check;
 mod device_check_amd;
 mod device_check_doorbells;
@@ -19,6 +20,7 @@ use clap::Parser;
 /// Project tasks
 #[derive(Parser)]
 enum Task {
+    Compare(compare::Compare),
     DeviceCheck(device_check::Arguments),
     Install(install::Install),
     Dist(install::Dist),
@@ -27,6 +29,7 @@ enum Task {
 
 fn main() -> anyhow::Result<()> {
     match Task::parse() {
+        Task::Compare(compare) => compare.run(),
         Task::DeviceCheck(arguments) => device_check::run(arguments),
         Task::Install(install) => install.run(),
         Task::Dist(dist) => dist.run(),
