@@ -200,6 +200,13 @@ impl Team {
         self.state.add(if self.has_channel() { NOTE_OFFSET } else { 8 }).cast()
     }
 
+    /// The count of the team's meetings, unless it is an active set. For tests of its wrapping.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn meetings(&self) -> Option<Sym<u32>> {
+        self.has_channel().then(|| self.state.cast())
+    }
+
     /// The gate and the counter of a [`Crew`](crate::Crew).
     #[inline(always)]
     pub(crate) fn crew_words(&self) -> Sym<u32> {

@@ -8,6 +8,8 @@ pub mod cases;
 #[cfg(feature = "every-heap")]
 pub mod gpu_calls;
 mod lanes;
+#[cfg(feature = "cpu")]
+mod large;
 mod lazy;
 mod program;
 mod runner;
@@ -18,7 +20,7 @@ mod unruly;
 pub use lanes::on_lanes;
 pub use lazy::Lazy;
 pub use program::Program;
-pub use runner::{Stage, on_host, settings};
+pub use runner::{Stage, on_host, on_host_threads, settings};
 #[cfg(feature = "cpu")]
 pub use scope::check_backend;
 pub use scope::{Scope, programs};

@@ -10,14 +10,21 @@ pub(crate) const WORLD: usize = 0;
 pub(crate) const SAME_PARITY: usize = 1;
 pub(crate) const REVERSED: usize = 2;
 pub(crate) const ACTIVE_SET: usize = 3;
-/// The active set's sync array is the start of the arena.
-const SYNC_ARRAY_BYTES: usize = 16;
+/// The arena starts with a sync array of the active set for each strand.
+pub(crate) const SYNC_ARRAY_BYTES: usize = 16;
+/// The number of strands in a program that has any.
+pub(crate) const STRANDS: usize = 3;
 
 /// Steps for each PE, and the arenas before and after them.
+///
+/// The steps may begin with strands, which never wait for each other. A runner may run those one
+/// after the other, or each on a thread and with teams of its own.
 pub struct Program {
     pub(crate) n_pes: usize,
     pub(crate) rng: Rng,
     steps: Vec<Vec<Step>>,
+    /// For each strand, how many steps each PE has up to its end.
+    strand_ends: Vec<Vec<usize>>,
     before: Vec<Vec<u8>>,
     after: Vec<Vec<u8>>,
 }
@@ -25,10 +32,16 @@ pub struct Program {
 impl Program {
     /// The program that `case` writes for `n_pes`. Equal arguments give equal programs.
     pub fn new(case: fn(&mut Self), n_pes: usize, seed: u64) -> Self {
-        let arenas = vec![vec![u8::MAX; SYNC_ARRAY_BYTES]; n_pes];
+        let arenas = vec![vec![u8::MAX; STRANDS * SYNC_ARRAY_BYTES]; n_pes];
         let steps = vec![Vec::new(); n_pes];
-        let mut program =
-            Self { n_pes, rng: Rng::with_seed(seed), steps, before: arenas.clone(), after: arenas };
+        let mut program = Self {
+            n_pes,
+            rng: Rng::with_seed(seed),
+            steps,
+            strand_ends: Vec::new(),
+            before: arenas.clone(),
+            after: arenas,
+        };
         case(&mut program);
         program.barrier();
         program
@@ -37,6 +50,19 @@ impl Program {
     /// The steps of `pe`.
     pub fn steps(&self, pe: usize) -> &[Step] {
         &self.steps[pe]
+    }
+
+    /// The steps of `pe` in each strand, and those that follow them all.
+    pub fn strands(&self, pe: usize) -> (Vec<&[Step]>, &[Step]) {
+        let mut start = 0;
+        let strand =
+            |ends: &Vec<usize>| &self.steps[pe][std::mem::replace(&mut start, ends[pe])..ends[pe]];
+        (self.strand_ends.iter().map(strand).collect(), &self.steps[pe][start..])
+    }
+
+    /// Makes a strand of the steps since the last one.
+    pub(crate) fn end_strand(&mut self) {
+        self.strand_ends.push(self.steps.iter().map(Vec::len).collect());
     }
 
     /// What the arena of `pe` starts as.

@@ -1,10 +1,10 @@
 //! Running the suite on the host, by one thread or by CPU lanes.
 
 use oxshmem::{Result, World};
-use oxshmem_core::{Context, Thread, Transport};
-use oxshmem_test_kernels::Machine;
+use oxshmem_core::{Context, Fault, Sym, Team, Thread, Transport};
+use oxshmem_test_kernels::{Machine, Step};
 
-use crate::{Program, cases, on_host, on_lanes};
+use crate::{Program, cases, on_host, on_host_threads, on_lanes};
 
 /// Who runs a PE's steps.
 #[derive(Clone, Copy, Debug)]
@@ -44,7 +44,11 @@ pub fn check_backend(
         World::threads_on(
             oxshmem_bootstrap::threads_on_nodes(nodes)?,
             |bootstrap| join(bootstrap, crate::settings()),
-            |world| scope.run(&world, &programs).and_then(|()| world.finalize()),
+            |world| {
+                scope.run(&world, &programs)?;
+                scope.run_random(&world, 3)?;
+                world.finalize()
+            },
         )?;
     }
     Ok(())
@@ -64,23 +68,61 @@ impl Scope {
         context: &Context<impl Transport>,
         programs: &[(&str, Program)],
     ) -> Result<()> {
-        let seed = world.my_pe() as u64;
-        on_host(world, programs, |arena, teams, steps| {
-            macro_rules! run {
-                ($group:expr) => {
-                    // SAFETY: programs keep to their arena, and every lane of every PE runs its part.
-                    unsafe { Machine { context, group: $group, arena, teams }.run(steps) }
-                };
-            }
-            match self {
-                Self::Thread => run!(Thread),
-                Self::Wave(lanes) => {
-                    on_lanes::<false, _>(lanes, seed, &|lane| run!(lane)).into_iter().collect()
-                }
-                Self::Workgroup(lanes) => {
-                    on_lanes::<true, _>(lanes, seed, &|lane| run!(lane)).into_iter().collect()
-                }
-            }
+        on_host(world, programs, |arena, teams, steps| self.run_steps(context, arena, teams, steps))
+    }
+
+    /// Runs `count` random programs, with several threads on each PE. Collective.
+    #[cfg(feature = "cpu")]
+    pub fn run_random(self, world: &World, count: u64) -> Result<()> {
+        self.run_random_over(world, world.raw(), count)
+    }
+
+    /// As `run_random`, over another transport than the world's.
+    pub fn run_random_over(
+        self,
+        world: &World,
+        context: &Context<impl Transport + Sync>,
+        count: u64,
+    ) -> Result<()> {
+        (0..count).try_for_each(|seed| {
+            let name = format!("random program {seed}");
+            let program = (&*name, Program::new(cases::RANDOM, world.n_pes(), seed));
+            on_host_threads(world, &[program], |arena, teams, steps| {
+                self.run_steps(context, arena, teams, steps)
+            })
         })
+    }
+
+    /// Runs transfers of more than 4 GiB, in a world of two PEs. Collective.
+    #[cfg(feature = "cpu")]
+    pub fn run_large(self, world: &World) -> Result<()> {
+        crate::large::transfers_past_4_gib(world, |arena, teams, steps| {
+            self.run_steps(world.raw(), arena, teams, steps)
+        })
+    }
+
+    fn run_steps(
+        self,
+        context: &Context<impl Transport>,
+        arena: Sym<u8>,
+        teams: &[Team],
+        steps: &[Step],
+    ) -> Result<(), Fault> {
+        let seed = context.my_pe().into();
+        macro_rules! run {
+            ($group:expr) => {
+                // SAFETY: programs keep to their arena, and every lane of every PE runs its part.
+                unsafe { Machine { context, group: $group, arena, teams }.run(steps) }
+            };
+        }
+        match self {
+            Self::Thread => run!(Thread),
+            Self::Wave(lanes) => {
+                on_lanes::<false, _>(lanes, seed, &|lane| run!(lane)).into_iter().collect()
+            }
+            Self::Workgroup(lanes) => {
+                on_lanes::<true, _>(lanes, seed, &|lane| run!(lane)).into_iter().collect()
+            }
+        }
     }
 }

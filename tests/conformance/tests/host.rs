@@ -57,3 +57,30 @@ fn large_teams_conform(
         ["sync_publishes", "back_to_back", "scan", "locks", "alltoallv"].contains(&name)
     });
 }
+
+#[rstest]
+fn every_collective_of_a_large_team_wraps(#[values(Backend::Ipc, Backend::Lazy)] backend: Backend) {
+    conform(backend, Scope::Thread, 33, |name| name == "every_collective_wraps");
+}
+
+#[rstest]
+#[case(Scope::Thread, 2, 20)]
+#[case(Scope::Thread, 5, 10)]
+#[case(Scope::Wave(32), 3, 3)]
+#[ignore = "slow"]
+#[case::slow_many(Scope::Thread, 4, 300)]
+fn random_programs_of_several_threads_conform(
+    #[case] scope: Scope,
+    #[case] n_pes: usize,
+    #[case] count: u64,
+) {
+    let main = |world: World| scope.run_random(&world, count).and_then(|()| world.finalize());
+    World::threads_with(n_pes, &settings(), main).unwrap();
+}
+
+#[test]
+#[ignore = "takes 8 GiB"]
+fn transfers_past_4_gib_are_right() {
+    let main = |world: World| Scope::Thread.run_large(&world).and_then(|()| world.finalize());
+    World::threads_with(2, &settings(), main).unwrap();
+}

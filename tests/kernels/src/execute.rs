@@ -192,12 +192,33 @@ impl<T: Transport, G: Group> Machine<'_, T, G> {
                         (0..repeats).try_for_each(|_| self.ask(query, &set, result))
                     })
                 }
+                Step::SkipMeetings { team } => {
+                    context.once(group, || Ok(self.skip_meetings(&self.teams[team]))).map(drop)
+                }
                 Step::Sync { team } => context.sync(group, &self.teams[team]),
                 Step::Barrier { team } => context.barrier(group, &self.teams[team]),
                 Step::Collective { team, collective, transfer } => {
                     self.collective(&self.teams[team], collective, transfer)
                 }
             }
+        }
+    }
+
+    /// Leaves the channel as that many syncs would, but for flags that nobody looks for any more.
+    unsafe fn skip_meetings(&self, team: &Team) -> u64 {
+        /// Flags hold the count modulo twice this, and the first two meetings of each period wipe the inbox.
+        const PERIOD: u32 = 2048;
+        let Some(word) = team.meetings().map(|word| self.context.local(word)) else { return 0 };
+        // SAFETY: the word is the team's, which the caller has to itself.
+        unsafe {
+            let count = load_shared(word);
+            // An even number, since meetings take turns at the halves of the inbox.
+            let skipped = match count % PERIOD {
+                0 => 0,
+                into_period => (PERIOD - 2).saturating_sub(into_period) & !1,
+            };
+            store_shared(word, (count + skipped) | !(2 * PERIOD - 1));
+            skipped.into()
         }
     }
 

@@ -202,6 +202,10 @@ pub enum Step {
         repeats: usize,
         result: usize,
     },
+    /// Sets the team's count of meetings to just before its middle or its end, whichever is next.
+    SkipMeetings {
+        team: usize,
+    },
     Sync {
         team: usize,
     },

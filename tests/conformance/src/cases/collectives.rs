@@ -27,7 +27,7 @@ impl Program {
         }
     }
 
-    fn broadcast(&mut self, team: usize, transfer: Transfer, root_dest: RootDest) {
+    pub(super) fn broadcast(&mut self, team: usize, transfer: Transfer, root_dest: RootDest) {
         let root = self.rng.usize(..);
         self.on_each_member(team, |model, pes, rank| {
             let root = root % pes.len();
@@ -41,7 +41,7 @@ impl Program {
         });
     }
 
-    fn fcollect(&mut self, team: usize, transfer: Transfer, in_place: bool) {
+    pub(super) fn fcollect(&mut self, team: usize, transfer: Transfer, in_place: bool) {
         let Transfer { dest, source, count } = transfer;
         let source = |rank: usize| if in_place { dest + rank * count } else { source };
         self.on_each_member(team, |model, pes, rank| {
@@ -55,11 +55,81 @@ impl Program {
         });
     }
 
-    fn alltoall(&mut self, team: usize, transfer: Transfer) {
+    pub(super) fn alltoall(&mut self, team: usize, transfer: Transfer) {
         let Transfer { dest, source, count } = transfer;
         self.on_each_member(team, |model, pes, rank| {
             let all = pes.iter().flat_map(|&pe| model.bytes(pe, source + rank * count, count));
             (Collective::Alltoall, transfer, vec![(dest, all.collect())])
+        });
+    }
+
+    /// Each member gives up to the transfer's count.
+    pub(super) fn collect(&mut self, team: usize, transfer: Transfer, capacity: usize) {
+        let result = self.word(0u64);
+        let counts: Vec<usize> =
+            (0..self.n_pes).map(|_| self.rng.usize(..=transfer.count)).collect();
+        self.on_each_member(team, |model, pes, rank| {
+            let all: Vec<u8> =
+                pes.iter().flat_map(|&pe| model.bytes(pe, transfer.source, counts[pe])).collect();
+            let mut writes = vec![(result, all.len().to_le_bytes().to_vec())];
+            writes.extend((all.len() <= capacity).then_some((transfer.dest, all)));
+            (
+                Collective::Collect { capacity, result },
+                Transfer { count: counts[pes[rank]], ..transfer },
+                writes,
+            )
+        });
+    }
+
+    pub(super) fn alltoalls(
+        &mut self,
+        team: usize,
+        transfer: Transfer,
+        [dest_stride, source_stride]: [usize; 2],
+    ) {
+        let count = transfer.count;
+        self.on_each_member(team, |model, pes, rank| {
+            let element = |at: usize| {
+                let from = transfer.source + 2 * source_stride * (rank * count + at % count);
+                (transfer.dest + 2 * dest_stride * at, model.bytes(pes[at / count], from, 2))
+            };
+            (
+                Collective::Alltoalls { dest_stride, source_stride },
+                transfer,
+                (0..count * pes.len()).map(element).collect(),
+            )
+        });
+    }
+
+    /// Of blocks of up to `most` bytes, in new buffers.
+    pub(super) fn alltoallv(&mut self, team: usize, most: usize) {
+        let (n_pes, transfer) = (self.n_pes, self.blocks(most));
+        let counts: Vec<usize> = (0..n_pes * n_pes).map(|_| self.rng.usize(..=most)).collect();
+        let count = |from: usize, to: usize| counts[from * n_pes + to];
+        // Blocks are sent from places in the order of the PEs, and received in the opposite order.
+        let sent_from = |to: usize| to * most;
+        let received_at = |from: usize| (n_pes - 1 - from) * most;
+        let teams = self.teams(team);
+        let mut list = |block: &dyn Fn(usize, usize) -> [usize; 2]| {
+            self.region_of(|_, me| {
+                let peers =
+                    teams.iter().find(|pes| pes.contains(&me)).expect("every PE is in a team");
+                (0..n_pes)
+                    .map(|rank| peers.get(rank).map_or([0; 2], |&peer| block(me, peer)))
+                    .collect()
+            })
+        };
+        let sent = list(&|me, peer| [sent_from(peer), count(me, peer)]);
+        let received = list(&|me, peer| [received_at(peer), count(peer, me)]);
+        self.on_each_member(team, |model, pes, rank| {
+            let me = pes[rank];
+            let block = |&from: &usize| {
+                (
+                    transfer.dest + received_at(from),
+                    model.bytes(from, transfer.source + sent_from(me), count(from, me)),
+                )
+            };
+            (Collective::Alltoallv { received, sent }, transfer, pes.iter().map(block).collect())
         });
     }
 
@@ -84,21 +154,9 @@ pub(super) fn collects(program: &mut Program) {
             (program.any_team(), program.blocks(count), program.rng.bool());
         program.fcollect(team, transfer, in_place);
 
-        let (team, transfer, result) =
-            (program.any_team(), program.blocks(count), program.word(0u64));
-        let counts: Vec<usize> = (0..program.n_pes).map(|_| program.rng.usize(..=count)).collect();
+        let (team, transfer) = (program.any_team(), program.blocks(count));
         let capacity = program.pick(&[count * program.n_pes, count * program.n_pes, count / 2]);
-        program.on_each_member(team, |model, pes, rank| {
-            let all: Vec<u8> =
-                pes.iter().flat_map(|&pe| model.bytes(pe, transfer.source, counts[pe])).collect();
-            let mut writes = vec![(result, all.len().to_le_bytes().to_vec())];
-            writes.extend((all.len() <= capacity).then_some((transfer.dest, all)));
-            (
-                Collective::Collect { capacity, result },
-                Transfer { count: counts[pes[rank]], ..transfer },
-                writes,
-            )
-        });
+        program.collect(team, transfer, capacity);
     }
 }
 
@@ -111,52 +169,14 @@ pub(super) fn alltoall(program: &mut Program) {
         let (team, dest_stride, source_stride) =
             (program.any_team(), program.rng.usize(1..4), program.rng.usize(1..4));
         let transfer = Transfer { count, ..program.transfer(3 * count * program.n_pes, 2) };
-        program.on_each_member(team, |model, pes, rank| {
-            let element = |at: usize| {
-                let from = transfer.source + 2 * source_stride * (rank * count + at % count);
-                (transfer.dest + 2 * dest_stride * at, model.bytes(pes[at / count], from, 2))
-            };
-            (
-                Collective::Alltoalls { dest_stride, source_stride },
-                transfer,
-                (0..count * pes.len()).map(element).collect(),
-            )
-        });
+        program.alltoalls(team, transfer, [dest_stride, source_stride]);
     }
 }
 
 pub(super) fn alltoallv(program: &mut Program) {
-    let n_pes = program.n_pes;
     for most in program.sizes(1024) {
-        let (team, transfer) =
-            (program.pick(&[WORLD, SAME_PARITY, REVERSED]), program.blocks(most));
-        let counts: Vec<usize> = (0..n_pes * n_pes).map(|_| program.rng.usize(..=most)).collect();
-        let count = |from: usize, to: usize| counts[from * n_pes + to];
-        // Blocks are sent from places in the order of the PEs, and received in the opposite order.
-        let sent_from = |to: usize| to * most;
-        let received_at = |from: usize| (n_pes - 1 - from) * most;
-        let teams = program.teams(team);
-        let mut list = |block: &dyn Fn(usize, usize) -> [usize; 2]| {
-            program.region_of(|_, me| {
-                let peers =
-                    teams.iter().find(|pes| pes.contains(&me)).expect("every PE is in a team");
-                (0..n_pes)
-                    .map(|rank| peers.get(rank).map_or([0; 2], |&peer| block(me, peer)))
-                    .collect()
-            })
-        };
-        let sent = list(&|me, peer| [sent_from(peer), count(me, peer)]);
-        let received = list(&|me, peer| [received_at(peer), count(peer, me)]);
-        program.on_each_member(team, |model, pes, rank| {
-            let me = pes[rank];
-            let block = |&from: &usize| {
-                (
-                    transfer.dest + received_at(from),
-                    model.bytes(from, transfer.source + sent_from(me), count(from, me)),
-                )
-            };
-            (Collective::Alltoallv { received, sent }, transfer, pes.iter().map(block).collect())
-        });
+        let team = program.pick(&[WORLD, SAME_PARITY, REVERSED]);
+        program.alltoallv(team, most);
     }
 }
 

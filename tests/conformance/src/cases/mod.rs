@@ -2,9 +2,11 @@
 
 mod atomics;
 mod collectives;
+mod random;
 mod reductions;
 mod transfers;
 mod waits;
+mod wrapping;
 
 use crate::Program;
 
@@ -36,4 +38,9 @@ cases! {
     reductions::reduce_scatter,
     reductions::scan,
     collectives::epochs_wrap,
+    wrapping::every_collective_wraps,
+    random::random_mix,
 }
+
+/// The case whose programs differ most from seed to seed, and have strands.
+pub const RANDOM: fn(&mut Program) = random::random_mix;

@@ -40,21 +40,56 @@ fn reference(
     }
 }
 
-/// Buffers of `count` elements, the same one now and then. Floats differ enough in size that any
-/// other order of summation would round otherwise.
+/// Floats differ enough in size that any other order of summation would round otherwise.
+fn number(rng: &mut fastrand::Rng) -> f64 {
+    (rng.f64() - 0.5) * f64::from(1 << rng.u32(..12))
+}
+
+/// A new region of `count` of those, as `f32`.
+pub(super) fn floats(program: &mut Program, count: usize) -> usize {
+    program.region_of(|rng, _| (0..count).map(|_| number(rng) as f32).collect())
+}
+
+/// Buffers of `count` elements, the same one now and then.
 fn buffers(program: &mut Program, reduction: Reduction, count: usize) -> Transfer {
-    let number = |rng: &mut fastrand::Rng| (rng.f64() - 0.5) * f64::from(1 << rng.u32(..12));
     let size = reduction.element_bytes();
     let source = match reduction {
-        Reduction::SumF32 | Reduction::MaxF32 => {
-            program.region_of(|rng, _| (0..count).map(|_| number(rng) as f32).collect())
-        }
+        Reduction::SumF32 | Reduction::MaxF32 => floats(program, count),
         Reduction::ProdF64 => program.region_of(|rng, _| (0..count).map(|_| number(rng)).collect()),
         _ => program.region(count * size, size),
     };
     let dest =
         if program.rng.usize(..3) == 0 { source } else { program.region(count * size, size) };
     Transfer { dest, source, count }
+}
+
+impl Program {
+    pub(super) fn reduce(&mut self, team: usize, reduction: Reduction, transfer: Transfer) {
+        let count = transfer.count;
+        self.on_each_member(team, |model, pes, _| {
+            let total = reference(reduction, model, pes, transfer.source, count);
+            (Collective::Reduce(reduction), transfer, vec![(transfer.dest, total)])
+        });
+    }
+
+    pub(super) fn reduce_scatter(&mut self, team: usize, transfer: Transfer, in_own_block: bool) {
+        let Transfer { dest, source, count } = transfer;
+        self.on_each_member(team, |model, pes, rank| {
+            let own_block = source + 4 * rank * count;
+            let dest = if in_own_block { own_block } else { dest };
+            let total = reference(Reduction::SumF32, model, pes, own_block, count);
+            (Collective::ReduceScatter, Transfer { dest, source, count }, vec![(dest, total)])
+        });
+    }
+
+    pub(super) fn scan(&mut self, team: usize, scan: Scan, transfer: Transfer) {
+        let count = transfer.count;
+        self.on_each_member(team, |model, pes, rank| {
+            let ranks = rank + usize::from(scan == Scan::Inclusive);
+            let sum = reference(Reduction::SumF32, model, &pes[..ranks], transfer.source, count);
+            (Collective::Scan(scan), transfer, vec![(transfer.dest, sum)])
+        });
+    }
 }
 
 pub(super) fn reduce(program: &mut Program) {
@@ -66,10 +101,7 @@ pub(super) fn reduce(program: &mut Program) {
         ]);
         for count in counts {
             let (team, transfer) = (program.any_team(), buffers(program, reduction, count));
-            program.on_each_member(team, |model, pes, _| {
-                let total = reference(reduction, model, pes, transfer.source, count);
-                (Collective::Reduce(reduction), transfer, vec![(transfer.dest, total)])
-            });
+            program.reduce(team, reduction, transfer);
         }
     }
 }
@@ -79,12 +111,7 @@ pub(super) fn reduce_scatter(program: &mut Program) {
         let (team, room) = (program.any_team(), count * program.n_pes);
         let Transfer { dest, source, .. } = buffers(program, Reduction::SumF32, room);
         let in_own_block = program.rng.usize(..4) == 0;
-        program.on_each_member(team, |model, pes, rank| {
-            let own_block = source + 4 * rank * count;
-            let dest = if in_own_block { own_block } else { dest };
-            let total = reference(Reduction::SumF32, model, pes, own_block, count);
-            (Collective::ReduceScatter, Transfer { dest, source, count }, vec![(dest, total)])
-        });
+        program.reduce_scatter(team, Transfer { dest, source, count }, in_own_block);
         // In place, what lies behind the result is undefined.
         if dest == source && !in_own_block {
             let fresh = program.region(4 * (room - count), 4);
@@ -98,12 +125,7 @@ pub(super) fn scan(program: &mut Program) {
     for scan in [Scan::Inclusive, Scan::Exclusive] {
         for count in program.sizes(8192) {
             let (team, transfer) = (program.any_team(), buffers(program, Reduction::SumF32, count));
-            program.on_each_member(team, |model, pes, rank| {
-                let ranks = rank + usize::from(scan == Scan::Inclusive);
-                let sum =
-                    reference(Reduction::SumF32, model, &pes[..ranks], transfer.source, count);
-                (Collective::Scan(scan), transfer, vec![(transfer.dest, sum)])
-            });
+            program.scan(team, scan, transfer);
         }
     }
 }

@@ -28,7 +28,7 @@ impl Program {
         self.copy((pe, dest), (pe, source), count);
     }
 
-    fn wait_for(&mut self, pe: usize, word: usize, value: u64, result: usize) {
+    pub(super) fn wait_for(&mut self, pe: usize, word: usize, value: u64, result: usize) {
         self.push(pe, Step::WaitUntil { word, cmp: Cmp::Eq, value, result });
         self.write(pe, word, &[value]);
         self.write(pe, result, &[value]);

@@ -1,5 +1,6 @@
 //! The conformance suite, with PEs as threads.
 
+use oxshmem::World;
 use oxshmem_conformance::{Scope, on_host, programs};
 use oxshmem_core::Thread;
 use oxshmem_test_kernels::{Machine, Step};
@@ -35,11 +36,53 @@ fn large_teams_conform(#[case] n_pes: usize, #[case] on_each_node: usize) {
 }
 
 #[test]
+#[ignore = "slow"]
+fn slow_every_collective_of_a_large_team_wraps() {
+    let nodes: Vec<_> = (0..34).map(|pe| pe / 2).collect();
+    conform(Over::Unruly, Scope::Thread, &nodes, |name| name == "every_collective_wraps");
+}
+
+#[rstest]
+#[case::two_nodes(Over::Unruly, Scope::Thread, &[0, 1], 10)]
+#[case::in_blocks(Over::Unruly, Scope::Thread, &[0, 0, 1, 1], 5)]
+#[ignore = "slow"]
+#[case::slow_many(Over::Unruly, Scope::Thread, &[0, 1, 1, 2], 100)]
+#[ignore = "slow"]
+#[case::slow_waves(Over::Unruly, Scope::Wave(32), &[0, 1, 1], 10)]
+#[ignore = "needs libfabric"]
+#[case::tcp(Over::Ofi("tcp"), Scope::Thread, &[0, 1, 1], 5)]
+fn random_programs_of_several_threads_conform(
+    #[case] over: Over,
+    #[case] scope: Scope,
+    #[case] nodes: &[usize],
+    #[case] count: u64,
+) {
+    over.run(nodes, |world| scope.run_random(&world, count).and_then(|()| world.finalize()))
+        .unwrap();
+}
+
+#[test]
+#[ignore = "needs libfabric, and takes 8 GiB"]
+fn slow_transfers_past_4_gib_are_right() {
+    let main = |world: World| Scope::Thread.run_large(&world).and_then(|()| world.finalize());
+    Over::Ofi("tcp").run(&[0, 1], main).unwrap();
+}
+
+#[test]
+#[should_panic(expected = "random_mix: PE")]
+fn random_programs_fail_without_their_fences() {
+    run_without_fences("random_mix");
+}
+
+#[test]
 #[should_panic(expected = "fence_orders_puts: PE")]
 fn the_suite_fails_without_its_fences() {
-    let programs: Vec<_> = (0..20)
-        .flat_map(|run| programs(&run.to_string(), 3, |name| name == "fence_orders_puts"))
-        .collect();
+    run_without_fences("fence_orders_puts");
+}
+
+fn run_without_fences(case: &str) {
+    let programs: Vec<_> =
+        (0..20).flat_map(|run| programs(&run.to_string(), 3, |name| name == case)).collect();
     _ = Over::Unruly.run(&[0, 1, 2], |world| {
         on_host(&world, &programs, |arena, teams, steps| {
             let unfenced: Vec<_> =
