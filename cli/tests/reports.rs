@@ -27,8 +27,7 @@ fn the_table_has_every_case_verified_at_an_odd_size() {
     let table = stdout(&["bench", "-n", "3", "--sizes", "1001"]);
     assert!(table.starts_with("3 PEs on the host"), "{table}");
     let cases: Vec<_> = table.lines().skip(3).filter_map(|row| row.split(' ').next()).collect();
-    let expected =
-        "p p-quiet fetch-add put-signal put get barrier broadcast allreduce fcollect alltoall";
+    let expected = "p p-quiet fetch-add put-signal message put get barrier broadcast allreduce fcollect alltoall";
     assert_eq!(cases.join(" "), expected);
 }
 

@@ -30,6 +30,7 @@ mod context;
 mod element;
 mod fault;
 mod lock;
+mod message;
 #[cfg(unix)]
 mod narrow;
 mod nic_status;
@@ -52,6 +53,7 @@ pub use element::{
 };
 pub use fault::{Cause, Fault, Result};
 pub use half::{bf16, f16};
+pub use message::message_words;
 pub use nic_status::NicStatus;
 pub use operation::Operation;
 pub use oxshmem_arch::{self as arch, Atomic, AtomicOp, Group, Thread};

@@ -41,5 +41,6 @@ operations! {
     Init "init",
     Finalize "finalize",
     Exchange "an exchange of set-up data",
+    Receive "receive",
     HostAtomic "a host atomic, which needs a place on the GPU for one thread,",
 }

@@ -19,6 +19,8 @@ pub enum Error {
     OutOfRange { start: i128, end: i128, len: usize },
     #[error("{what} has {len} elements where {expected} are needed")]
     WrongLength { what: &'static str, len: usize, expected: usize },
+    #[error("a message's flag cannot be 0, which is what an empty slot holds")]
+    ZeroFlag,
     #[error("the source and the destination of {0} overlap")]
     Overlap(&'static str),
     #[error("the {0} belongs to another world")]

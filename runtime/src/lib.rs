@@ -50,6 +50,7 @@ pub mod features;
 pub mod gpu;
 mod heap;
 mod lock;
+mod message;
 pub mod observe;
 pub mod raw;
 mod recovery;
@@ -72,6 +73,7 @@ pub use oxshmem_bootstrap::{Bootstrap, Family};
 pub use oxshmem_core::{
     And, Arithmetic, AtomicElement, AtomicInteger, Bitwise, Block, Cause, Cmp, Element, Fault,
     MAX_TEAMS, Max, Min, Operator, Or, Prod, Scalar, Scan, SignalOp, Strides, Sum, Xor, bf16, f16,
+    message_words,
 };
 #[cfg(feature = "ro")]
 pub use oxshmem_ro as ro;

@@ -28,6 +28,8 @@ kernels! {
     fetch_add: count_up(&device, &batch, iteration);
     put_signal_thread: round_trip(&device, Thread, &batch, iteration);
     put_signal: round_trip(&device, Workgroup, &batch, iteration);
+    message_word: exchange_messages(&device, Thread, &Batch { bytes: 8, ..batch }, iteration);
+    message: exchange_messages(&device, Workgroup, &batch, iteration);
     put_wave: device.put_nbi(Wave, batch.dest, device.local(batch.source), batch.bytes, 1), then device.quiet(Wave);
     put: put_share(&device, &batch), then device.quiet(Workgroup);
     get: device.get(Workgroup, device.local(batch.dest), batch.source, batch.bytes, 1);
@@ -66,6 +68,27 @@ unsafe fn round_trip(
         } else {
             device.wait_until(group, batch.word, Cmp::Eq, iteration)?;
             device.put_signal(group, batch.dest, source, batch.bytes, signal, 0)
+        }
+    }
+}
+
+#[inline(always)]
+unsafe fn exchange_messages(
+    device: &Device,
+    group: impl Group,
+    batch: &Batch,
+    iteration: u64,
+) -> Result<()> {
+    let (dest, source) = (device.local(batch.dest), device.local(batch.source));
+    let flag = batch.flag_before + iteration as u32;
+    // SAFETY: the kernel's promise.
+    unsafe {
+        if device.my_pe() == 0 {
+            device.send(group, batch.slot, source, batch.bytes, flag, 1)?;
+            device.receive(group, dest, batch.slot, batch.bytes, flag)
+        } else {
+            device.receive(group, dest, batch.slot, batch.bytes, flag)?;
+            device.send(group, batch.slot, source, batch.bytes, flag, 0)
         }
     }
 }

@@ -17,6 +17,10 @@ pub struct Batch {
     pub source: Sym<u8>,
     /// A signal or counter, which starts as zero.
     pub word: Sym<u64>,
+    /// Where messages go.
+    pub slot: Sym<u64>,
+    /// Their flags count up from this.
+    pub flag_before: u32,
     /// The size of one operation.
     pub bytes: usize,
     /// How many to do.

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use anyhow::{Result, anyhow};
 use clap::ValueEnum;
 
+pub const MOST_MESSAGE_BYTES: usize = 4096;
+
 /// Point-to-point cases go from PE 0 to PE 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, serde::Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -17,6 +19,8 @@ pub enum Case {
     FetchAdd,
     /// Half a round trip of put-with-signal and wait.
     PutSignal,
+    /// Half a round trip of send and receive, of up to 4 KiB.
+    Message,
     /// On the host each put has its quiet; in a kernel one workgroup puts, with one quiet at the end.
     Put,
     /// As `put`, by one wave.
@@ -78,6 +82,7 @@ impl Case {
         match self {
             Self::Barrier => 0,
             Self::P | Self::PQuiet | Self::FetchAdd => 8,
+            Self::Message => bytes.min(MOST_MESSAGE_BYTES),
             Self::Allreduce => bytes.next_multiple_of(4),
             _ => bytes,
         }
@@ -91,7 +96,7 @@ impl Case {
     /// How many PEs, from PE 0 on, make calls.
     pub fn callers(self, n_pes: usize) -> usize {
         match self {
-            Self::PutSignal => 2,
+            Self::PutSignal | Self::Message => 2,
             Self::Barrier | Self::Broadcast | Self::Allreduce | Self::Fcollect | Self::Alltoall => {
                 n_pes
             }
@@ -113,9 +118,9 @@ impl Case {
             (0..n_pes).map(|from| pattern.source(from, start, bytes)).collect::<Vec<_>>().concat()
         };
         match (self, pe) {
-            (Self::Put | Self::PutWave | Self::PutGrid | Self::PutSignal, 1)
+            (Self::Put | Self::PutWave | Self::PutGrid | Self::PutSignal | Self::Message, 1)
             | (Self::Broadcast, _) => pattern.source(0, 0, bytes),
-            (Self::Get | Self::PutSignal, 0) => pattern.source(1, 0, bytes),
+            (Self::Get | Self::PutSignal | Self::Message, 0) => pattern.source(1, 0, bytes),
             (Self::Allreduce, _) => Pattern::encode(0, bytes, |index| {
                 (0..n_pes).map(|from| pattern.number(from, index)).sum()
             }),

@@ -7,7 +7,7 @@ use oxshmem::{Result, World};
 use oxshmem_bench_kernels::Batch;
 
 use super::case::Case;
-use super::measure::{PLACES_BYTES, Rig};
+use super::measure::{PLACES_BYTES, Rig, SLOTS_WORDS, flag_before};
 
 const KERNELS: &[(&str, &[u8])] = cfg_select! {
     feature = "cuda" => include!(concat!(env!("OUT_DIR"), "/bench.rs")),
@@ -22,6 +22,7 @@ pub struct Gpu {
     dest: GpuVec<u8>,
     source: GpuVec<u8>,
     word: GpuVec<u64>,
+    slots: GpuVec<u64>,
 }
 
 impl Gpu {
@@ -36,6 +37,7 @@ impl Gpu {
             dest: gpu.alloc(room)?,
             source: gpu.alloc(room)?,
             word: gpu.alloc(PLACES_BYTES / 8)?,
+            slots: gpu.alloc(SLOTS_WORDS)?,
             gpu,
         })
     }
@@ -48,6 +50,8 @@ fn plan(case: Case, bytes: usize) -> (String, Shape) {
     match case {
         Case::P | Case::PQuiet | Case::FetchAdd => (name, Shape::new(1, 1)),
         Case::PutSignal if bytes <= 16 => (name + "_thread", Shape::new(1, 1)),
+        Case::Message if bytes == 8 => (name + "_word", Shape::new(1, 1)),
+        Case::Message => (name, Shape::new(1, lanes(2 * bytes))),
         Case::PutWave => (name, Shape::new(1, 32)),
         Case::PutGrid => {
             let blocks = (bytes / 1024).clamp(1, 256);
@@ -87,6 +91,8 @@ impl Rig for Gpu {
             dest: self.dest.sym().byte_add(place),
             source: self.source.sym().byte_add(place),
             word: self.word.sym().byte_add(place),
+            slot: self.slots.sym().byte_add(place),
+            flag_before: flag_before(case, iterations),
             bytes,
             iterations,
         };

@@ -6,13 +6,14 @@ use oxshmem::{Cmp, Result, SignalOp, Sum, SymSlice, SymVec, World};
 use oxshmem_bench_kernels::slot;
 
 use super::case::Case;
-use super::measure::{PLACES_BYTES, Rig};
+use super::measure::{PLACES_BYTES, Rig, SLOTS_WORDS, flag_before};
 
 pub struct Host<'a> {
     world: &'a World,
     dest: SymVec<u8>,
     source: SymVec<u8>,
     word: SymVec<u64>,
+    slots: SymVec<u64>,
 }
 
 impl<'a> Host<'a> {
@@ -22,6 +23,7 @@ impl<'a> Host<'a> {
             dest: world.alloc(room)?,
             source: world.alloc(room)?,
             word: world.alloc(PLACES_BYTES / 8)?,
+            slots: world.alloc(SLOTS_WORDS)?,
         })
     }
 }
@@ -101,6 +103,20 @@ impl Rig for Host<'_> {
                         receive(iteration).and_then(|()| send(iteration))
                     }),
                 }
+            }
+            Case::Message => {
+                let (slot, before) =
+                    (self.slots.slice(place / 8..)?, flag_before(case, iterations));
+                let (payload, mut received) = (source.to_vec(), vec![0u8; bytes]);
+                let time = repeat(iterations, |iteration| {
+                    let flag = before + iteration as u32;
+                    if peer == 1 {
+                        world.send(slot, &payload, flag, peer)?;
+                    }
+                    world.receive(&mut received, slot, flag)?;
+                    if peer == 0 { world.send(slot, &payload, flag, peer) } else { Ok(()) }
+                });
+                dest.write(&received).and(time)
             }
             Case::Put | Case::PutWave | Case::PutGrid => repeat(iterations, |_| {
                 world.put_from(dest, source, peer).and_then(|()| world.quiet())

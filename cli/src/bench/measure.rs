@@ -1,11 +1,12 @@
 //! Times a case in batches, and verifies what it moved.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::ensure;
 use oxshmem::{Max, Result, World};
 
-use super::case::{Case, Pattern};
+use super::case::{Case, MOST_MESSAGE_BYTES, Pattern};
 
 /// A batch grows until it lasts about this long.
 const BATCH: Duration = Duration::from_millis(5);
@@ -19,6 +20,15 @@ const PLACE_STEP: usize = 33 << 10;
 const SMALL_BYTES: usize = 64 << 10;
 /// The room that the buffers need for that, in bytes.
 pub const PLACES_BYTES: usize = BATCHES * PLACE_STEP;
+
+/// The slots of messages, in words: one for each place.
+pub const SLOTS_WORDS: usize = PLACES_BYTES / 8 + oxshmem::message_words(MOST_MESSAGE_BYTES);
+
+/// The flag before those of a batch of messages, which no earlier batch has used.
+pub fn flag_before(case: Case, iterations: u64) -> u32 {
+    static SENT: AtomicU32 = AtomicU32::new(0);
+    SENT.fetch_add(if case == Case::Message { iterations as u32 } else { 0 }, Relaxed)
+}
 
 /// A source, a destination and words of symmetric memory, and a way to run cases on them. `place`
 /// is an offset in bytes into each.
@@ -75,6 +85,7 @@ pub fn median_ns(world: &World, rig: &dyn Rig, case: Case, bytes: usize) -> anyh
     }
 
     samples.sort();
-    let operations = if case == Case::PutSignal { 2 * iterations } else { iterations };
+    let operations =
+        if matches!(case, Case::PutSignal | Case::Message) { 2 * iterations } else { iterations };
     Ok(samples[samples.len() / 2].as_nanos() as f64 / operations as f64)
 }

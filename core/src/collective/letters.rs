@@ -9,7 +9,7 @@ use crate::{Element, Operator, Result, Team, Transport};
 /// Four bytes of a payload, which may be unaligned in memory or cut short by its end.
 #[derive(Clone, Copy)]
 #[repr(C, packed)]
-struct Piece(u32);
+pub(crate) struct Piece(pub(crate) u32);
 
 // SAFETY: an integer.
 unsafe impl bytemuck::Zeroable for Piece {}
@@ -18,11 +18,11 @@ unsafe impl bytemuck::Pod for Piece {}
 
 /// Local memory with a payload for, or from, each rank.
 #[derive(Clone, Copy)]
-pub(super) struct Payloads {
-    pub(super) first: *mut u8,
+pub(crate) struct Payloads {
+    pub(crate) first: *mut u8,
     /// From one rank's payload to the next; zero if they are the same.
-    pub(super) step: usize,
-    pub(super) bytes: usize,
+    pub(crate) step: usize,
+    pub(crate) bytes: usize,
 }
 
 impl Payloads {
@@ -36,7 +36,7 @@ impl Payloads {
 
     /// A unit is an element or a [`Piece`].
     #[inline(always)]
-    unsafe fn load<U: Element>(self, rank: u32, index: u32) -> U {
+    pub(crate) unsafe fn load<U: Element>(self, rank: u32, index: u32) -> U {
         let (from, left) = self.place::<U>(rank, index);
         // SAFETY: the caller names a unit of a payload, and no byte after its end is read.
         unsafe {
@@ -55,7 +55,7 @@ impl Payloads {
     }
 
     #[inline(always)]
-    unsafe fn store<U: Element>(self, rank: u32, index: u32, unit: U) {
+    pub(crate) unsafe fn store<U: Element>(self, rank: u32, index: u32, unit: U) {
         let (to, left) = self.place::<U>(rank, index);
         // SAFETY: as in `load`.
         unsafe {

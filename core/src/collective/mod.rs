@@ -18,6 +18,7 @@ use core::ops::Range;
 use oxshmem_arch::{Group, keep_rolled};
 
 pub use crew::{Crew, portion};
+pub(crate) use letters::{Payloads, Piece};
 pub use movement::{Block, RootDest};
 pub use reduce::Scan;
 

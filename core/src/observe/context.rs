@@ -149,6 +149,10 @@ impl<T: Transport> Observed<T> {
     observed! {
         p[E: Element](dest: Sym<E>, value: E, pe: u32) -> Result<()>
             = Thread, Call::moving(Kind::P, dest, 1).on(pe);
+        send[E: Element](group: impl Group, slot: Sym<u64>, source: *const E, count: usize, flag: u32, pe: u32) -> Result<()>
+            = group, Call::moving(Kind::Put, slot, crate::message_words(count * size_of::<E>())).on(pe);
+        receive[E: Element](group: impl Group, dest: *mut E, slot: Sym<u64>, count: usize, flag: u32) -> Result<()>
+            = group, Call::reading(Kind::WaitUntil, slot, crate::message_words(count * size_of::<E>()));
         g[E: Element](source: Sym<E>, pe: u32) -> Result<E>
             = Thread, Call::moving(Kind::G, source, 1).on(pe);
         put[E: Element](group: impl Group, dest: Sym<E>, source: *const E, count: usize, pe: u32) -> Result<()>

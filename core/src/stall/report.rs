@@ -124,9 +124,9 @@ impl Sighting {
         unsafe { Record::write(self.place.record(false), subject, self.waited_ns) };
     }
 
-    /// Whether it waits for a value or a lock.
+    /// Whether it waits for a value, a message or a lock.
     fn is_for_anyone(&self) -> bool {
-        [Operation::Wait as u8, Operation::Lock as u8].contains(&self.operation)
+        [Operation::Wait as u8, Operation::Receive as u8, Operation::Lock as u8].contains(&self.operation)
     }
 
     /// Whether any PE could end it, and no other is left.

@@ -112,21 +112,35 @@ impl Team {
 
 /// What one look at the words of a unit found.
 #[derive(Clone, Copy)]
-struct Read<U> {
+pub(crate) struct Read<U> {
     unit: U,
     /// Whether every word had the flag of this meeting.
     is_whole: bool,
     first_flag: u32,
 }
 
+impl<U> Read<U> {
+    #[inline(always)]
+    pub(crate) fn whole(self) -> Option<U> {
+        self.is_whole.then_some(self.unit)
+    }
+}
+
+/// The store of one word of a letter or message.
 #[inline(always)]
-unsafe fn read_unit<U: Element>(words: *const u64, flag: u32) -> Read<U> {
+pub(crate) fn flagged(flag: u32, piece: u32) -> AtomicOp<u64> {
+    AtomicOp::Swap(u64::from(flag) << 32 | u64::from(piece))
+}
+
+/// The first word is loaded in `order`, and the others are relaxed.
+#[inline(always)]
+pub(crate) unsafe fn read_unit<U: Element>(words: *const u64, flag: u32, order: Order) -> Read<U> {
     let mut read = Read { unit: U::zeroed(), is_whole: true, first_flag: 0 };
     // Backwards, so that the one load that acquires holds up no other.
     for (index, piece) in
         bytemuck::bytes_of_mut(&mut read.unit).as_chunks_mut().0.iter_mut().enumerate().rev()
     {
-        let order = if index == 0 { Order::Ordered } else { Order::Relaxed };
+        let order = if index == 0 { order } else { Order::Relaxed };
         // SAFETY: the caller names words of this PE's inbox.
         let word = unsafe { Word::load(words.add(index), order) };
         (*piece, read.first_flag) = ((word as u32).to_ne_bytes(), (word >> 32) as u32);
@@ -206,8 +220,7 @@ impl<T: Transport, G: Group> Mailbox<'_, T, G> {
         unsafe {
             let (words, flag) = self.word(port, first_word);
             for (index, piece) in bytemuck::bytes_of(&unit).as_chunks().0.iter().enumerate() {
-                let packed =
-                    AtomicOp::Swap(u64::from(flag) << 32 | u64::from(u32::from_ne_bytes(*piece)));
+                let packed = flagged(flag, u32::from_ne_bytes(*piece));
                 self.result = self.result.and(self.context.transport.notify(
                     words.add(index),
                     packed,
@@ -225,7 +238,7 @@ impl<T: Transport, G: Group> Mailbox<'_, T, G> {
         // SAFETY: the caller names words of this PE's slot.
         let (words, flag) = unsafe { self.word(port, first_word) };
         // SAFETY: as above.
-        let read = || unsafe { read_unit::<U>(context.local(words), flag) };
+        let read = || unsafe { read_unit::<U>(context.local(words), flag, Order::Ordered) };
         let look_for_mismatch = || {
             let theirs = read().first_flag;
             // No operation has code 0, which tells a wiped word from one of epoch 0.
@@ -240,11 +253,11 @@ impl<T: Transport, G: Group> Mailbox<'_, T, G> {
         let received = self.result.and_then(|()| {
             context.watch.wait_unless(self.group, awaited.into(), look_for_mismatch, || {
                 context.transport.progress();
-                Some(read()).filter(|read| read.is_whole)
+                read().whole()
             })
         });
         self.result = received.map(drop);
-        received.map_or(U::zeroed(), |read| read.unit)
+        received.unwrap_or(U::zeroed())
     }
 
     /// [`Mailbox::receive`] of a piece that was sent before one that has come, and so is nearly
@@ -254,7 +267,7 @@ impl<T: Transport, G: Group> Mailbox<'_, T, G> {
         // SAFETY: the caller names a word of this PE's slot.
         unsafe {
             let (place, flag) = self.word(port, word);
-            let read = read_unit(self.context.local(place), flag);
+            let read = read_unit(self.context.local(place), flag, Order::Ordered);
             if read.is_whole {
                 return read.unit;
             }
@@ -278,7 +291,7 @@ impl<T: Transport, G: Group> Mailbox<'_, T, G> {
                 while polls < POLLS_IN_STEP {
                     polls = arch::keep_rolled(polls) + 1;
                     self.context.transport.progress();
-                    let read = read_unit(self.context.local(words), flag);
+                    let read = read_unit(self.context.local(words), flag, Order::Ordered);
                     if self.group.all_neighbours(read.is_whole | wanted.is_none()) {
                         return read.unit;
                     }

@@ -6,7 +6,9 @@ mod mailbox;
 mod sync_array;
 
 pub use channels::{Channels, MAX_TEAMS, SplitError};
-pub(crate) use mailbox::{LINE_WORDS, Mailbox, PIECE_BYTES, RADIX, THREAD_LETTER_BYTES, Tag};
+pub(crate) use mailbox::{
+    LINE_WORDS, Mailbox, PIECE_BYTES, RADIX, THREAD_LETTER_BYTES, Tag, flagged, read_unit,
+};
 
 use crate::{PeSet, Sym};
 

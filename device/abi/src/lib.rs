@@ -14,6 +14,7 @@ pub mod code;
 pub mod collective;
 pub mod context;
 mod handle;
+pub mod message;
 pub mod rma;
 mod state;
 pub mod tile;

@@ -3,6 +3,7 @@
 mod collectives;
 mod failures;
 mod memory;
+mod messages;
 mod refusals;
 mod teams;
 

@@ -60,6 +60,8 @@ const UNTYPED: &str = "
     ht   void [ctx_]signal_add(uint64_t *sig_addr, uint64_t signal, int pe) => @signal(CTX, sig_addr, signal, ROCSHMEM_SIGNAL_ADD, pe)
     htwg uint64_t signal_fetch{S}(const uint64_t *sig_addr) => @signal_fetch{S}(sig_addr)
     ht   uint64_t signal_wait_until(uint64_t *sig_addr, int cmp, uint64_t cmp_value) => @wait_until_u64(sig_addr, cmp, cmp_value)
+    twg  void [ctx_]message_send{S}(uint64_t *slot, const void *source, size_t bytes, uint32_t flag, int pe) => @send{S}(CTX, slot, source, bytes, static_cast<int>(flag), pe)
+    twg  void message_receive{S}(void *dest, const uint64_t *slot, size_t bytes, uint32_t flag) => @receive{S}(dest, slot, bytes, static_cast<int>(flag))
 
     htwg void barrier_all{S}() => @barrier{S}(CTX, ROCSHMEM_TEAM_WORLD)
     htwg void barrier{S}() => @barrier{S}(CTX, ROCSHMEM_TEAM_WORLD)

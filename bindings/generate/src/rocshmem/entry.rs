@@ -14,6 +14,8 @@ const UNTYPED: &str = "
     ht   void signal(CTX, void *word, uint64_t value, int op, int pe) => rma::signal
     ht   void *ptr(const void *address, int pe) => rma::ptr
     htwg uint64_t signal_fetch(const void *word) => wait::signal_fetch
+    twg  void send(CTX, void *slot, const void *source, size_t bytes, int flag, int pe) => message::send
+    twg  void receive(void *dest, const void *slot, size_t bytes, int flag) => message::receive
 
     ht   void fence(CTX) => context::fence
     ht   void quiet(CTX) => context::quiet

@@ -133,6 +133,10 @@ constexpr unsigned ROCSHMEM_INIT_WITH_UNIQUEID = 1;
 
 typedef uint64_t *rocshmem_team_t;
 
+// rocshmem_message_send and rocshmem_message_receive are oxshmem's own. This is the length of a slot.
+#define OXSHMEM_HAS_MESSAGES
+OXSHMEM_ANYWHERE constexpr size_t rocshmem_message_words(size_t bytes) { return bytes ? (bytes + 7) / 8 * 2 : 2; }
+
 struct rocshmem_team_config_t {
     int num_contexts;
 };

@@ -1,0 +1,38 @@
+//! Short messages that carry their own flag. A flag of zero ends the kernel.
+
+use oxshmem_kernels::{Group, Transport};
+
+use crate::{ContextHandle, State};
+
+/// Sends bytes to `slot` on `pe`.
+#[inline(always)]
+pub unsafe fn send(
+    state: &State<impl Transport>,
+    group: impl Group,
+    context: ContextHandle,
+    slot: *mut u8,
+    source: *const u8,
+    bytes: usize,
+    flag: i32,
+    pe: i32,
+) {
+    assert!(flag != 0);
+    let (slot, pe) = (state.sym(slot), context.world_pe(pe));
+    // SAFETY: the caller's promise.
+    state.check(unsafe { state.device.send(group, slot, source, bytes, flag as u32, pe) });
+}
+
+/// Waits for a message in `slot`.
+#[inline(always)]
+pub unsafe fn receive(
+    state: &State<impl Transport>,
+    group: impl Group,
+    dest: *mut u8,
+    slot: *const u8,
+    bytes: usize,
+    flag: i32,
+) {
+    assert!(flag != 0);
+    // SAFETY: the caller's promise.
+    state.check(unsafe { state.device.receive(group, dest, state.sym(slot), bytes, flag as u32) });
+}
