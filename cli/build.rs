@@ -3,9 +3,9 @@
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     #[cfg(feature = "cuda")]
-    oxshmem_build::Kernels::new(
-        std::env::var("DEP_OXSHMEM_BENCH_KERNELS_FOLDER").expect("that crate sets it"),
-    )
-    .name("bench")
-    .build();
+    {
+        let folder = std::env::var("DEP_OXSHMEM_BENCH_KERNELS_FOLDER").expect("that crate sets it");
+        let kernels = oxshmem_build::Kernels::new(folder).name("bench");
+        if cfg!(feature = "sdma") { kernels.feature("sdma") } else { kernels }.build();
+    }
 }

@@ -27,6 +27,9 @@ fn compile_library() {
     if cfg!(feature = "hdp-flush") {
         kernels = kernels.feature("hdp-flush");
     }
+    if cfg!(feature = "sdma") {
+        kernels = kernels.feature("sdma");
+    }
     kernels.build();
 }
 

@@ -13,7 +13,7 @@ lint_for() {
         __CARGO_TESTS_ONLY_SRC_ROOT=${RUST_SRC_PATH:-$(rustc --print sysroot)/lib/rustlib/src/rust/library} \
         cargo clippy -Zbuild-std=core --target "$1" "${@:3}" -- -D warnings -A improper_gpu_kernel_arg
 }
-kernel_crates=(-p oxshmem-test-kernels -p oxshmem-bench-kernels -p oxshmem-library -p oxshmem-load-kernels)
+kernel_crates=(-p oxshmem-test-kernels -p oxshmem-bench-kernels -p oxshmem-library -p oxshmem-load-kernels -p oxshmem-workload-kernels)
 lint_for nvptx64-nvidia-cuda sm_90 "${kernel_crates[@]}"
 lint_for amdgcn-amd-amdhsa gfx942 "${kernel_crates[@]}"
 # Apart, since its feature would hide the others' mapped-only route.

@@ -121,7 +121,7 @@ impl<T: Transport> Context<T> {
     /// Completes what the transport carries. Direct loads and stores are left to a later fence.
     #[inline(always)]
     pub fn drain(&self, group: impl Group) -> Result<()> {
-        if T::ALWAYS_DIRECT {
+        if T::COMPLETES_AT_ONCE {
             return Ok(());
         }
         self.on_leader(group, Operation::Transfer, || self.transport.quiet())

@@ -26,6 +26,9 @@ pub enum Completion {
 pub unsafe trait Transport {
     /// Whether [`Transport::direct`] never fails, so that other paths can be left out of the build.
     const ALWAYS_DIRECT: bool = false;
+    /// Whether every operation is done when its call returns, so that only the processor's fences
+    /// are left to complete it.
+    const COMPLETES_AT_ONCE: bool = Self::ALWAYS_DIRECT;
 
     /// This PE's copy of `address`.
     fn local(&self, address: Sym<u8>) -> *mut u8;

@@ -42,6 +42,8 @@ struct Kind<T>(&'static str, fn(&str) -> Option<T>);
 const SIZE: Kind<usize> = Kind("a size such as 4096, 512M or 1.5GiB", parse_size);
 const SECONDS: Kind<Duration> = Kind("a positive number of seconds", parse_seconds);
 const INDEX: Kind<usize> = Kind("a number from 0", |text| text.parse().ok());
+const CHANNELS: Kind<u32> =
+    Kind("a number from 1 to 8", |text| text.parse().ok().filter(|it| (1..=8).contains(it)));
 /// OpenSHMEM switches on for any value. Those that plainly mean "off" are taken at their word.
 const SWITCH: Kind<bool> =
     Kind("on or off", |text| Some(!["0", "off", "no", "false"].contains(&text)));
@@ -165,6 +167,12 @@ settings! {
         "The InfiniBand or RoCE device that verbs uses.";
     hca_list: String = HCAS, ["ROCSHMEM_HCA_LIST"], "all",
         "The devices that verbs may choose from.";
+    sdma: bool = SWITCH, ["ROCSHMEM_SDMA_ENABLED"], "on for NVIDIA, off for AMD",
+        "In a build with `sdma`, gives long copies between mapped GPU heaps to copy engines.";
+    sdma_threshold: usize = SIZE, ["ROCSHMEM_SDMA_THRESHOLD"], "1024",
+        "The shortest copy that a thread gives to an engine. For other callers, this times the wave size.";
+    sdma_channels: u32 = CHANNELS, ["ROCSHMEM_SDMA_NUM_CHANNELS"], "1",
+        "The SDMA queues to each peer on an AMD GPU. Waves are dealt out to them.";
     timeout: Duration = SECONDS, ["OXSHMEM_TIMEOUT"], "no limit",
         "Ends the job when one wait, on the host or in a kernel, lasts this long.";
     stall_report: Duration = SECONDS, ["OXSHMEM_STALL_REPORT"], "60",

@@ -28,9 +28,12 @@ pub struct Arguments {
     /// GPU architectures
     #[arg(long, value_delimiter = ',', default_value = "sm_90,gfx942,gfx1100")]
     targets: Vec<Target>,
+    /// Features that each of the crates has
+    #[arg(long, value_delimiter = ',')]
+    features: Vec<String>,
 }
 
-pub fn run(Arguments { mut crates, targets }: Arguments) -> Result<()> {
+pub fn run(Arguments { mut crates, targets, features }: Arguments) -> Result<()> {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").canonicalize()?;
     if crates.is_empty() {
         crates.extend(KERNEL_CRATES.iter().map(|folder| root.join(folder)));
@@ -39,13 +42,14 @@ pub fn run(Arguments { mut crates, targets }: Arguments) -> Result<()> {
     for folder in &crates {
         let shown = folder.strip_prefix(&root).unwrap_or(folder).display().to_string();
         let kernels = Kernels::new(folder).name(shown.replace('/', "-"));
+        let kernels = features.iter().fold(kernels, Kernels::feature);
         for &target in &targets {
             let (checked, doorbells) = check(&kernels, target, &target_dir)
                 .with_context(|| format!("{shown} for {target}"))?;
             println!("{shown} for {target}: {checked} atomics and fences at system scope");
             ensure!(doorbells > 0 || shown != RINGS_DOORBELLS, "{shown} rings no doorbell");
             if doorbells > 0 {
-                println!("{shown} for {target}: {doorbells} stores to a NIC, each after a fence");
+                println!("{shown} for {target}: {doorbells} doorbells, each after a fence");
             }
         }
     }

@@ -15,7 +15,8 @@ pub fn check_scopes(ptx: &str) -> Result<usize> {
             // `shared::cta` is a kind of `shared`.
             let has = |wanted: &[&str]| modifiers.split(['.', ':']).any(|m| wanted.contains(&m));
             let count = match name {
-                _ if has(&["shared", "local"]) => continue,
+                // A proxy fence orders a thread's own accesses with its copy engine's.
+                _ if has(&["shared", "local", "proxy"]) => continue,
                 "atom" | "red" => &mut atomics,
                 "ld" | "st" if has(&["relaxed", "acquire", "release", "volatile"]) => &mut atomics,
                 "fence" | "membar" => &mut fences,

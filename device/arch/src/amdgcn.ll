@@ -7,6 +7,8 @@ declare ptr addrspace(4) @llvm.amdgcn.dispatch.ptr()
 declare ptr addrspace(4) @llvm.amdgcn.implicitarg.ptr()
 declare i32 @oxshmem_abi_version()
 declare i64 @llvm.readsteadycounter()
+declare i1 @llvm.amdgcn.is.shared(ptr)
+declare i1 @llvm.amdgcn.is.private(ptr)
 declare void @llvm.trap()
 
 define hidden void @oxshmem_fence_wavefront() alwaysinline nounwind {
@@ -91,6 +93,14 @@ dispatch:
 define hidden i64 @oxshmem_steady_counter() alwaysinline nounwind {
   %ticks = call i64 @llvm.readsteadycounter()
   ret i64 %ticks
+}
+
+define hidden i32 @oxshmem_is_global(ptr %address) alwaysinline nounwind {
+  %shared = call i1 @llvm.amdgcn.is.shared(ptr %address)
+  %private = call i1 @llvm.amdgcn.is.private(ptr %address)
+  %either = or i1 %shared, %private
+  %global = select i1 %either, i32 0, i32 1
+  ret i32 %global
 }
 
 define hidden void @oxshmem_trap() alwaysinline noreturn nounwind {

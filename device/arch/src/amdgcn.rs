@@ -24,6 +24,7 @@ unsafe extern "C" {
     safe fn oxshmem_steady_counter() -> u64;
     fn oxshmem_store_mmio32(to: *mut u8, value: u32);
     fn oxshmem_store_mmio64(to: *mut u8, value: u64);
+    safe fn oxshmem_is_global(address: *const u8) -> u32;
     safe fn oxshmem_trap() -> !;
 }
 
@@ -73,6 +74,11 @@ pub(crate) fn nap() {
 pub unsafe fn load_constant<T: Copy>(from: *const T) -> T {
     // SAFETY: the caller's promise.
     unsafe { from.read() }
+}
+
+#[inline(always)]
+pub(crate) fn is_global(address: *const u8) -> bool {
+    oxshmem_is_global(address) != 0
 }
 
 /// Ends the kernel with an error.

@@ -86,6 +86,39 @@ pub fn prepare_store(address: *const u8) {
     }
 }
 
+/// Whether `address` is outside a workgroup's shared memory and a lane's own, which only lanes reach.
+#[inline(always)]
+pub fn is_global(address: *const u8) -> bool {
+    cfg_select! {
+        unix => {
+            _ = address;
+            true
+        }
+        _ => processor::is_global(address),
+    }
+}
+
+/// Runs `work` on each calling lane, with no two of a wave in it at once. Lanes that run in step may
+/// then wait in it for others to leave it.
+#[inline(always)]
+pub fn one_lane_at_a_time(mut work: impl FnMut()) {
+    cfg_select! {
+        unix => work(),
+        _ => {
+            // Every lane makes every turn, so no compiler can move `work` behind the loop.
+            let mut waiting = processor::active_lanes();
+            while waiting != 0 {
+                if Wave.rank() == waiting.trailing_zeros() {
+                    work();
+                }
+                waiting &= waiting - 1;
+                #[cfg(target_arch = "amdgpu")]
+                Wave.sync();
+            }
+        }
+    }
+}
+
 /// An index below `count`, or 0, spread evenly and without a period however `seed` advances.
 #[inline(always)]
 fn pick(seed: u64, count: usize) -> usize {

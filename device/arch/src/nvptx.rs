@@ -247,6 +247,17 @@ pub(crate) unsafe fn read_constant_if(
     value
 }
 
+#[inline(always)]
+pub(crate) fn is_global(address: *const u8) -> bool {
+    let answer: u32;
+    // SAFETY: only looks at the address.
+    unsafe {
+        asm!("{{ .reg .pred %is; isspacep.global %is, {1}; selp.u32 {0}, 1, 0, %is; }}",
+            out(reg32) answer, in(reg64) address.addr(), options(nostack, nomem, pure));
+    }
+    answer != 0
+}
+
 /// Ends the kernel with an error.
 #[inline(always)]
 pub fn trap() -> ! {

@@ -30,7 +30,13 @@ use core::ops::Deref;
 #[cfg(not(unix))]
 pub use oxshmem_core::arch::{Wave, Workgroup, grid};
 pub use oxshmem_core::*;
-pub use oxshmem_ipc::{HDP_FLUSH_ADDRESS, Ipc as Mapped};
+pub use oxshmem_ipc::HDP_FLUSH_ADDRESS;
+
+/// The transport to mapped PEs. The feature `sdma` gives its long copies to the GPU's copy engines.
+pub type Mapped = cfg_select! {
+    all(feature = "sdma", not(unix)) => oxshmem_sdma::Sdma,
+    _ => oxshmem_ipc::Ipc,
+};
 
 /// The route `Rest`, and with the feature `gda` that in front of it.
 #[cfg(all(feature = "gda", not(unix)))]

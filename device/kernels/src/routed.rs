@@ -4,11 +4,10 @@ use core::borrow::Borrow;
 
 use oxshmem_core::arch::{Workgroup, grid};
 use oxshmem_core::{Group, Sym, Transport};
-use oxshmem_ipc::Ipc;
 use oxshmem_ro::ring::{Link, Ring};
 use oxshmem_router::{Routed, Routes};
 
-use crate::LINK_ADDRESS;
+use crate::{LINK_ADDRESS, Mapped};
 
 pub type Route = Routed<KernelRoutes>;
 
@@ -17,7 +16,7 @@ pub type Route = Routed<KernelRoutes>;
 /// It finds that through the PE's window, so the host passes the same bytes to all kernels.
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
-pub struct KernelRoutes(Ipc);
+pub struct KernelRoutes(Mapped);
 
 /// Its name is [`NETWORK_MARK`](crate::NETWORK_MARK).
 #[unsafe(no_mangle)]
@@ -34,11 +33,11 @@ impl KernelRoutes {
 // SAFETY: the table and the link are filled before any kernel runs. The owner's GPU applies the
 // ring's atomics.
 unsafe impl Routes for KernelRoutes {
-    type Near = Ipc;
+    type Near = Mapped;
     type Far = Ring;
 
     #[inline(always)]
-    fn near(&self) -> &Ipc {
+    fn near(&self) -> &Mapped {
         &self.0
     }
 

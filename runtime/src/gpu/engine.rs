@@ -23,6 +23,9 @@ pub(super) struct Engine {
     /// Set at start-up if any PE is not mapped.
     #[cfg(feature = "ro")]
     pub(super) far: OnceLock<super::far::Far>,
+    /// Set at start-up, if only to why there are none.
+    #[cfg(feature = "sdma")]
+    pub(super) copy_engines: OnceLock<Result<super::sdma::CopyEngines, String>>,
     gpu: Gpu,
     copies: Stream,
     bounce: Mutex<HostBuffer>,
@@ -56,6 +59,8 @@ impl Engine {
         Ok(Self {
             #[cfg(feature = "ro")]
             far: OnceLock::new(),
+            #[cfg(feature = "sdma")]
+            copy_engines: OnceLock::new(),
             gpu: gpu.clone(),
             copies: gpu.urgent_stream()?,
             bounce: Mutex::new(gpu.allocate_host(BOUNCE_BYTES)?),
@@ -88,8 +93,10 @@ impl Engine {
         Ok(())
     }
 
-    /// Completes what kernels that have ended sent through the network. A failure is the job's.
+    /// Completes what kernels that have ended left with a copy engine or the network. A failure is the job's.
     pub(super) fn complete_kernels(&self) -> Result<(), Fault> {
+        #[cfg(feature = "sdma")]
+        self.drain_copy_engines()?;
         #[cfg(feature = "ro")]
         if let Some(far) = self.far.get() {
             return far.relay.quiet();

@@ -31,6 +31,8 @@ mod pinned;
 mod raw;
 mod raw_stream;
 mod route;
+#[cfg(feature = "sdma")]
+mod sdma;
 mod stalls;
 mod stream;
 mod vec;

@@ -249,6 +249,8 @@ impl World {
         if is_networked {
             super::far::Far::connect(&gpu, &shared)?;
         }
+        #[cfg(feature = "sdma")]
+        super::sdma::CopyEngines::connect(&gpu, &shared)?;
         let mapped =
             channels.team(&shared.device, SHARED_CHANNEL, self.shared_team().raw.members());
         let world = GpuWorld {

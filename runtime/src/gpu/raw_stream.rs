@@ -11,7 +11,7 @@ use crate::raw::RawTeam;
 
 /// Queues the core's operations on a stream, from [`GpuWorld::raw_on`].
 ///
-/// A call only launches kernels, and all state is on the GPU, so it can be captured in a graph and
+/// A call only queues kernels and copies, and all state is on the GPU, so it can be captured in a graph and
 /// replayed. A call that fails on the GPU ends the job, which [`GpuWorld::check_job`] then reports.
 ///
 /// # Safety
@@ -44,6 +44,11 @@ impl RawStream<'_> {
 
     unsafe fn transfer(self, mut transfer: Transfer, bytes: usize) -> Result<()> {
         self.require_mapped()?;
+        #[cfg(feature = "sdma")]
+        if let Some((to, from)) = self.world.sides_for_copy_engine(transfer) {
+            // SAFETY: the caller's promise. The stream goes on once the copy is complete.
+            return Ok(unsafe { self.stream.copy(to, from, bytes) }?);
+        }
         match &mut transfer {
             Transfer::Put { source, .. } => *source = self.world.for_kernels(*source),
             Transfer::Get { dest, .. } => *dest = self.world.for_kernels(*dest),

@@ -298,3 +298,20 @@ fn the_host_flushes_for_itself_and_for_kernels() {
     })
     .unwrap();
 }
+
+/// No kernel driver knows the test runtime's GPUs.
+#[cfg(feature = "sdma")]
+#[rstest]
+#[case::unasked(None, "ROCSHMEM_SDMA_ENABLED is off")]
+#[case::asked(Some(true), "PE 0: ")]
+fn a_job_without_sdma_queues_works(#[case] sdma: Option<bool>, #[case] why: &str) {
+    let (_machine, mut settings) = (machine(Machine::default()), settings(HeapKind::FineGrained));
+    settings.sdma = sdma;
+    World::threads_with(PES, &settings, |world| {
+        let gpu = world.gpu()?;
+        assert!(gpu.why_no_copy_engines().is_some_and(|said| said.starts_with(why)));
+        Bench::new(&gpu, gpu.everyone(), 400_001)?.transfers(Caller::Stream, 400_001, [16, 1])?;
+        world.finalize()
+    })
+    .unwrap();
+}

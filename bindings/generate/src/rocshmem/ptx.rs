@@ -6,8 +6,12 @@
 use super::Callers;
 use super::entry::{Entry, entries};
 
-/// The one variable that the entry points use. It becomes the last operand.
+/// A variable in shared memory. It becomes the operand after the parameters.
 const WORKGROUP_WORD: &str = "oxshmem_workgroup_word";
+/// The shared memory that bulk copies pass through. It becomes the last operand.
+const STAGE: &str = "oxshmem_stage";
+/// Instructions that GPUs lack before sm_90.
+const BULK_COPY: [&str; 3] = ["cp.async.bulk", "mbarrier.", "fence.proxy"];
 
 /// LLVM's classes of registers with their widths, and names for them that do not hide the caller's.
 const REGISTERS: [(&str, u32, &str); 6] = [
@@ -73,6 +77,9 @@ fn translate(line: &str, entry: &Entry) -> Result<String, String> {
         true => {
             Err(format!("{} cannot be inline assembly, because of `{}`", entry.name, line.trim()))
         }
+        false if BULK_COPY.iter().any(|name| code.contains(name)) => {
+            Ok(format!("\" OXSHMEM_IF_BULK_COPY(\"{code}\") \""))
+        }
         false => Ok(code),
     }
 }
@@ -84,11 +91,17 @@ fn definition(entry: &Entry, ptx: &str) -> Result<String, String> {
         .ok_or_else(|| format!("the PTX lacks {}", entry.name))?
         .0;
     let lines = body.lines().map(|line| translate(line, entry));
-    let code = lines.collect::<Result<String, _>>()?;
+    let mut code = lines.collect::<Result<String, _>>()?;
 
     let mut inputs: Vec<_> =
         entry.parameters.iter().map(|(_, name)| format!("\"l\"((uint64_t){name})")).collect();
     inputs.extend(body.contains(WORKGROUP_WORD).then(|| "\"r\"(OXSHMEM_WORKGROUP_WORD)".into()));
+    if code.contains(STAGE) {
+        let size = ptx.split_once(&format!("{STAGE}[")).and_then(|(_, rest)| rest.split_once(']'));
+        let operand = usize::from(entry.returns != "void ") + inputs.len();
+        code = code.replace(STAGE, &format!("%{operand}"));
+        inputs.push(format!("\"r\"(stage<{}>())", size.ok_or("the PTX lacks its stage")?.0));
+    }
     let (declare, output, give) = match entry.returns {
         "void " => (String::new(), "", ""),
         "int " => ("int result; ".into(), "\"=r\"(result)", " return result;"),

@@ -55,6 +55,16 @@ OXSHMEM_DEVICE OXSHMEM_INLINE unsigned workgroup_word() {
     return static_cast<unsigned>(__cvta_generic_to_shared(&word));
 }
 #define OXSHMEM_WORKGROUP_WORD workgroup_word()
+#if __CUDA_ARCH__ >= 900 && !defined(OXSHMEM_NO_BULK_COPY)
+#define OXSHMEM_IF_BULK_COPY(instructions) instructions
+template <int BYTES> OXSHMEM_DEVICE OXSHMEM_INLINE unsigned stage() {
+    __shared__ __align__(128) char bytes[BYTES];
+    return static_cast<unsigned>(__cvta_generic_to_shared(bytes));
+}
+#else
+#define OXSHMEM_IF_BULK_COPY(instructions)
+template <int> OXSHMEM_DEVICE OXSHMEM_INLINE unsigned stage() { return ~0u; }
+#endif
 #include "ptx.hpp"
 #endif
 
