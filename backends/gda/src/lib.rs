@@ -12,6 +12,8 @@ mod atomic;
 mod bounce;
 mod counter;
 mod format;
+#[cfg(feature = "std")]
+pub mod host;
 mod lent;
 mod link;
 mod queue;

@@ -18,6 +18,7 @@ mod queue_pair;
 mod queues;
 mod topology;
 
+use std::fmt::Display;
 use std::io;
 
 pub use address::Address;
@@ -27,7 +28,7 @@ pub use topology::{Distance, Driver};
 pub use {
     connection::{Destination, Transition},
     ibverbs_sys as sys,
-    port::{Access, Candidate, Owned, Pinning, Port, Region, check},
+    port::{Access, Candidate, Owned, Port, Region, check},
     queue_pair::{Kind, Path, QueuePair, Work},
     queues::{Completion, CompletionQueue, SharedReceiveQueue, Span},
 };
@@ -69,6 +70,11 @@ impl Error {
 
     /// The error as a sentence that names the PE and the port at each end.
     pub fn between(&self, ours: (u32, &Address), theirs: (u32, &Address)) -> String {
-        format!("PE {} on {} cannot reach PE {} on {}: {self}", ours.0, ours.1, theirs.0, theirs.1)
+        unreachable(ours, theirs, self)
     }
+}
+
+/// A sentence that names the PE and the port at each end, and says `why` one cannot reach the other.
+pub fn unreachable(ours: (u32, &Address), theirs: (u32, &Address), why: &dyn Display) -> String {
+    format!("PE {} on {} cannot reach PE {} on {}: {why}", ours.0, ours.1, theirs.0, theirs.1)
 }

@@ -162,6 +162,12 @@ impl Candidate {
         format!("{}:{}", self.device, self.number)
     }
 
+    /// The device, for a vendor's direct verbs.
+    pub fn raw_device(&self) -> *mut sys::ibv_device {
+        // SAFETY: the context is open.
+        unsafe { (*self.context.0).device }
+    }
+
     /// What the device says of itself.
     pub fn limits(&self) -> &sys::ibv_device_attr {
         &self.limits
@@ -302,49 +308,42 @@ impl Port {
         memory: *mut [u8],
         access: Access,
     ) -> Result<Region, Error> {
+        let flags = access.flags() as c_int;
         // SAFETY: the caller's promise.
-        unsafe { self.register_as(memory, access, Pinning::default()) }
+        unsafe {
+            let region = sys::ibv_reg_mr(self.domain(), memory.cast(), memory.len(), flags);
+            self.region("ibv_reg_mr", region, memory)
+        }
     }
 
-    /// As [`Port::register`], in the way that `pinning` says.
+    /// As [`Port::register`], where the kernel finds the pages at the start of the dma-buf `file`.
     ///
     /// # Safety
     /// As for [`Port::register`].
-    pub unsafe fn register_as(
+    pub unsafe fn register_dma_buf(
         self: &Arc<Self>,
         memory: *mut [u8],
         access: Access,
-        Pinning { dma_buf, is_relaxed }: Pinning<'_>,
+        file: BorrowedFd<'_>,
     ) -> Result<Region, Error> {
-        let relaxed = if is_relaxed { Flags::IBV_ACCESS_RELAXED_ORDERING.0 } else { 0 };
-        let (domain, flags) = (self.domain(), access.flags() | relaxed);
-        let (start, len, address) = (memory.cast(), memory.len(), memory.addr() as u64);
+        let (address, file, flags) = (memory.addr() as u64, file.as_raw_fd(), access.flags() as c_int);
         // SAFETY: the caller's promise.
-        let region = unsafe {
-            let (call, mr) = match dma_buf.map(|file| file.as_raw_fd()) {
-                Some(file) => (
-                    "ibv_reg_dmabuf_mr",
-                    sys::ibv_reg_dmabuf_mr(domain, 0, len, address, file, flags as _),
-                ),
-                // Only this call drops an optional flag that the kernel does not know.
-                None if is_relaxed => {
-                    ("ibv_reg_mr_iova2", sys::ibv_reg_mr_iova2(domain, start, len, address, flags))
-                }
-                None => ("ibv_reg_mr", sys::ibv_reg_mr(domain, start, len, flags as _)),
-            };
-            Owned::new(self.name(), call, mr, sys::ibv_dereg_mr)
-        };
-        Ok(Region { region: region?, start: memory.addr(), _port: self.clone() })
+        unsafe {
+            let region = sys::ibv_reg_dmabuf_mr(self.domain(), 0, memory.len(), address, file, flags);
+            self.region("ibv_reg_dmabuf_mr", region, memory)
+        }
     }
-}
 
-/// How the NIC gets at a region's pages.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Pinning<'a> {
-    /// A dma-buf that starts with the region, if the kernel is not to find the pages by address.
-    pub dma_buf: Option<BorrowedFd<'a>>,
-    /// Whether PCIe may reorder the NIC's writes.
-    pub is_relaxed: bool,
+    unsafe fn region(
+        self: &Arc<Self>,
+        call: &'static str,
+        region: *mut sys::ibv_mr,
+        memory: *mut [u8],
+    ) -> Result<Region, Error> {
+        // SAFETY: the caller passes what `call` has just returned.
+        let region = unsafe { Owned::new(self.name(), call, region, sys::ibv_dereg_mr) }?;
+        Ok(Region { region, start: memory.addr(), _port: self.clone() })
+    }
 }
 
 /// Registered memory.

@@ -45,6 +45,11 @@ fn way_to(device: &Path) -> Vec<PathBuf> {
 }
 
 impl Driver {
+    /// The CPU that this thread runs on.
+    pub fn this_cpu() -> Self {
+        Self::Cpu(rustix::thread::sched_getcpu())
+    }
+
     /// The distance to the NIC whose folder is `nic`, as in `/sys/class/infiniband/mlx5_0`.
     pub fn distance_to(&self, nic: &Path) -> Distance {
         let (sysfs, nic) = (nic.ancestors().nth(3).unwrap_or(nic), nic.join("device"));
