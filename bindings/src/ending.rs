@@ -108,6 +108,7 @@ pub fn after_misuse(call: Call, reason: impl Display) -> ! {
 #[inline(never)]
 pub fn after_fault(call: Call, fault: Fault) -> ! {
     let is_launched = std::env::var_os(oxshmem_bootstrap::LAUNCHER_VARIABLE).is_some();
+    state::current().inspect(|session| session.world.report_nic_failure());
     match fault.cause() {
         Cause::GlobalExit => exit(fault.detail()),
         Cause::Killed | Cause::Exited | Cause::Left | Cause::Interrupted if is_launched => {}

@@ -79,6 +79,7 @@ pub use oxshmem_core::{
 pub use oxshmem_ro as ro;
 pub use recovery::Regrouped;
 pub use rma::NonBlocking;
+pub use route::survey as backends;
 pub use settings::Settings;
 pub use startup::UniqueId;
 pub use symmetric::{SymCell, SymSlice, SymVec};

@@ -44,6 +44,10 @@ const SECONDS: Kind<Duration> = Kind("a positive number of seconds", parse_secon
 const INDEX: Kind<usize> = Kind("a number from 0", |text| text.parse().ok());
 const CHANNELS: Kind<u32> =
     Kind("a number from 1 to 8", |text| text.parse().ok().filter(|it| (1..=8).contains(it)));
+const BYTE: Kind<u8> = Kind("a number from 0 to 255", |text| text.parse().ok());
+const QUEUE_DEPTH: Kind<u32> = Kind("a number from 4 to 16384", |text| {
+    parse_size(text).filter(|depth| (4..=1 << 14).contains(depth)).map(|depth| depth as u32)
+});
 /// OpenSHMEM switches on for any value. Those that plainly mean "off" are taken at their word.
 const SWITCH: Kind<bool> =
     Kind("on or off", |text| Some(!["0", "off", "no", "false"].contains(&text)));
@@ -78,7 +82,7 @@ const INTERFACES: Verbatim =
 
 /// Declares a setting's choices, and the [`Kind`] that reads them.
 macro_rules! choices {
-    ($(#[$doc:meta])* $type:ident, $kind:ident, $expected:literal: $($choice:ident $name:literal),*) => {
+    ($(#[$doc:meta])* $type:ident, $kind:ident, $expected:literal: $($choice:ident $name:literal $(or $alias:literal)?),*) => {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         #[non_exhaustive]
@@ -93,7 +97,7 @@ macro_rules! choices {
         }
 
         const $kind: Kind<$type> = Kind($expected, |text| match text {
-            $($name => Some($type::$choice),)*
+            $($name $(| $alias)? => Some($type::$choice),)*
             _ => None,
         });
     };
@@ -101,7 +105,12 @@ macro_rules! choices {
 
 choices! {
     /// How PEs that are not mapped are reached.
-    Backend, BACKENDS, "ipc or ro": Ipc "ipc", Ro "ro"
+    Backend, BACKENDS, "ipc, gda or ro": Ipc "ipc", Ro "ro", Gda "gda"
+}
+choices! {
+    /// A kind of NIC that GDA drives.
+    GdaProvider, GDA_PROVIDERS, "mlx5, bnxt or ionic":
+    Mlx5 "mlx5", Bnxt "bnxt", Ionic "ionic" or "pensando"
 }
 choices! {
     /// What carries reverse offload's messages.
@@ -156,7 +165,7 @@ settings! {
         "The GPU that this PE uses.";
     context_pool: usize = INDEX, ["ROCSHMEM_MAX_NUM_CONTEXTS"], "1024",
         "The most contexts that a PE's HIP or CUDA kernels may hold at once.";
-    backend: Backend = BACKENDS, [BACKEND], "ipc on one node, and ro between nodes",
+    backend: Backend = BACKENDS, [BACKEND], "ipc on a node, and between nodes gda, or else ro",
         "The backend for PEs whose memory is not mapped; ipc allows none.";
     disable_mixed_ipc: bool = SWITCH,
         [DISABLE_MIXED_IPC, "ROCSHMEM_DISABLE_IPC", "ROCSHMEM_RO_DISABLE_IPC"], "off",
@@ -164,15 +173,25 @@ settings! {
     ro_network: RoNetwork = RO_NETWORKS, [RO_NETWORK], "the first that works on every PE",
         "The network under the ro backend.";
     hca: String = HCA, ["ROCSHMEM_USE_IB_HCA"], "the best that ROCSHMEM_HCA_LIST allows",
-        "The InfiniBand or RoCE device that verbs uses.";
+        "The InfiniBand or RoCE device that gda and ro-verbs use.";
     hca_list: String = HCAS, ["ROCSHMEM_HCA_LIST"], "all",
-        "The devices that verbs may choose from.";
+        "The devices that gda and ro-verbs may choose from.";
     sdma: bool = SWITCH, ["ROCSHMEM_SDMA_ENABLED"], "on for NVIDIA, off for AMD",
         "In a build with `sdma`, gives long copies between mapped GPU heaps to copy engines.";
     sdma_threshold: usize = SIZE, ["ROCSHMEM_SDMA_THRESHOLD"], "1024",
         "The shortest copy that a thread gives to an engine. For other callers, this times the wave size.";
     sdma_channels: u32 = CHANNELS, ["ROCSHMEM_SDMA_NUM_CHANNELS"], "1",
         "The SDMA queues to each peer on an AMD GPU. Waves are dealt out to them.";
+    gda_provider: GdaProvider = GDA_PROVIDERS, ["ROCSHMEM_GDA_PROVIDER"], "that of the nearest NIC",
+        "The only kind of NIC that gda may use.";
+    gda_queue_depth: u32 = QUEUE_DEPTH, ["ROCSHMEM_GDA_SQ_SIZE"], "1024 for kernels, and 256 for the host",
+        "The most requests that gda has under way to one PE.";
+    gda_traffic_class: u8 = BYTE, ["ROCSHMEM_GDA_TRAFFIC_CLASS"], "0",
+        "The traffic class of gda's RoCE packets.";
+    gda_dma_buf: bool = SWITCH, ["ROCSHMEM_GDA_ENABLE_DMABUF"], "on if no peer-memory module takes the address",
+        "Registers GPU memory with the NIC as a dma-buf.";
+    gda_accepts_old_firmware: bool = SWITCH, ["ROCSHMEM_GDA_OVERRIDE_NIC_FIRMWARE_CHECK"], "off",
+        "Lets gda use a Broadcom NIC whose firmware is older than 233.2.104.0.";
     timeout: Duration = SECONDS, ["OXSHMEM_TIMEOUT"], "no limit",
         "Ends the job when one wait, on the host or in a kernel, lasts this long.";
     stall_report: Duration = SECONDS, ["OXSHMEM_STALL_REPORT"], "60",

@@ -214,10 +214,11 @@ impl World {
         if debug == Some(true) || level.info {
             let Window { base, stride } = self.shared.window;
             eprintln!(
-                "oxshmem: PE {} of {} is process {}; windows of {stride} bytes from {base:p}",
+                "oxshmem: PE {} of {} is process {}; windows of {stride} bytes from {base:p}; uses {}",
                 self.my_pe(),
                 self.n_pes(),
-                std::process::id()
+                std::process::id(),
+                self.route_description()
             );
         }
     }

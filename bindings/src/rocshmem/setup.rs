@@ -156,9 +156,11 @@ pub use crate::setup::global_exit;
 /// The header's `BackendType`.
 pub fn backend(call: Call) -> i32 {
     session(call);
-    let world = world(call);
-    let (reverse_offload, ipc) = (1, 2);
-    if world.shared_team().size() < world.n_pes() { reverse_offload } else { ipc }
+    match world(call).backend() {
+        Some(oxshmem::settings::Backend::Gda) => 0,
+        Some(oxshmem::settings::Backend::Ipc) => 2,
+        _ => 1,
+    }
 }
 
 pub fn dump_stats(call: Call) {

@@ -31,8 +31,8 @@ enum Recipe {
 }
 
 impl HeapKind {
-    /// In the order in which AMD GPUs prefer them.
-    const ALL: [Self; 5] =
+    /// The kinds of device memory, in the order in which AMD GPUs prefer them.
+    pub const ON_DEVICE: [Self; 5] =
         [Self::FineGrained, Self::Uncached, Self::VmmPosix, Self::CoarseGrained, Self::VmmFabric];
 
     fn recipe(self) -> Recipe {
@@ -84,7 +84,7 @@ impl HeapKind {
             Vendor::Amd => Self::FineGrained,
         });
         let Some(reason) = kind.obstacle(gpu) else { return Ok(kind) };
-        let usable = Self::ALL.into_iter().filter(|kind| kind.obstacle(gpu).is_none());
+        let usable = Self::ON_DEVICE.into_iter().filter(|kind| kind.obstacle(gpu).is_none());
         let usable: Vec<_> = usable.map(|kind| kind.to_string()).collect();
         let usable = if usable.is_empty() { "none".to_owned() } else { usable.join(", ") };
         Err(Error::NoHeap { kind, reason, usable })

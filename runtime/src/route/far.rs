@@ -9,6 +9,8 @@ use super::own::Own;
 pub enum Far {
     #[cfg(feature = "ro")]
     Ro(oxshmem_ro::Ro),
+    #[cfg(feature = "gda")]
+    Gda(oxshmem_gda::Gda),
     Own(Own),
 }
 
@@ -23,6 +25,8 @@ macro_rules! forward {
                 match self {
                     #[cfg(feature = "ro")]
                     Self::Ro(via) => via.$name($($argument),*),
+                    #[cfg(feature = "gda")]
+                    Self::Gda(via) => via.$name($($argument),*),
                     Self::Own(via) => via.$name($($argument),*),
                 }
             }
@@ -53,6 +57,7 @@ unsafe impl Transport for Far {
         fn fence() -> Result<()> = fence;
         fn quiet() -> Result<()> = quiet;
         fn hand_over() -> Result<()> = hand_over;
+        fn carries_all_atomics() -> bool = carries_all_atomics;
         fn progress() = progress;
         fn staging() -> Option<*mut [u8]> = staging;
     }

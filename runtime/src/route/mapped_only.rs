@@ -46,6 +46,10 @@ impl Remote {
         memory
     }
 
+    pub(crate) fn chosen(&self) -> (Option<crate::settings::Backend>, &str) {
+        super::ALL_MAPPED
+    }
+
     pub(crate) fn finish(&self) -> Result<()> {
         Ok(())
     }

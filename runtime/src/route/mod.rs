@@ -5,10 +5,13 @@
 mod build;
 #[cfg(feature = "router")]
 mod far;
+#[cfg(feature = "gda")]
+pub(crate) mod gda;
 #[cfg(feature = "router")]
 mod own;
 #[cfg(feature = "ro")]
 mod ro;
+pub mod survey;
 
 use std::ops::Range;
 
@@ -20,7 +23,7 @@ use oxshmem_heap::Window;
 use oxshmem_ipc::Ipc;
 
 use crate::settings::{BACKEND, Backend, DISABLE_MIXED_IPC};
-use crate::{Error, Result, Settings};
+use crate::{Error, Result, Settings, World};
 
 /// The PEs that this PE reaches by loads and stores.
 pub(crate) struct Mapped {
@@ -38,11 +41,10 @@ impl Mapped {
         }
         let only_ipc = settings.backend == Some(Backend::Ipc);
         let only_network = settings.disable_mixed_ipc == Some(true) && !only_ipc;
-        let wishes = [only_ipc, settings.backend == Some(Backend::Ro), only_network].map(u8::from);
+        let wishes = [settings.backend.map_or(u8::MAX, |it| it as u8), only_network.into()];
         let all = bootstrap.all_gather(&wishes)?;
         if let Some(pe) = all.iter().position(|theirs| *theirs != all[0]) {
-            let name =
-                if all[pe].get(..2) == all[0].get(..2) { DISABLE_MIXED_IPC } else { BACKEND };
+            let name = if all[pe].first() == all[0].first() { DISABLE_MIXED_IPC } else { BACKEND };
             return Err(Error::UnequalSetting { name, pe });
         }
         let nodes = bootstrap.n_nodes();
@@ -51,6 +53,10 @@ impl Mapped {
         }
         if !cfg!(feature = "ro") && settings.backend == Some(Backend::Ro) {
             return Err(Error::NoNetwork(format!("{BACKEND} is ro")));
+        }
+        if !cfg!(feature = "gda") && settings.backend == Some(Backend::Gda) {
+            let why = survey::examine(Backend::Gda, settings).unwrap_or_else(|why| why);
+            return Err(Error::Network(format!("{BACKEND} is gda, but {why}")));
         }
         let (me, node) = (bootstrap.rank(), bootstrap.node_pes());
         let on_node = node.partition_point(|&pe| pe < me);
@@ -72,6 +78,29 @@ impl Mapped {
         unsafe { Ipc::new(base, node.stride, self.rank) }
     }
 }
+
+impl World {
+    /// The backend that reaches the PEs that are not mapped: IPC if there are none, and `None` if
+    /// it is the program's own.
+    pub fn backend(&self) -> Option<Backend> {
+        self.shared.remote.chosen().0
+    }
+
+    /// What that backend runs on, for people.
+    pub fn route_description(&self) -> String {
+        self.shared.remote.chosen().1.into()
+    }
+
+    /// If one of this PE's NICs ended the job, says so once on stderr, naming the NICs at both ends.
+    /// Dropping the world does the same.
+    pub fn report_nic_failure(&self) {
+        #[cfg(feature = "gda")]
+        self.shared.remote.gda.all().iter().for_each(|endpoint| endpoint.report_failure());
+    }
+}
+
+/// What [`World::backend`] and [`World::route_description`] say of a job whose PEs are all mapped.
+const ALL_MAPPED: (Option<Backend>, &str) = (Some(Backend::Ipc), "loads and stores");
 
 /// Why a job with unmapped PEs has them, to begin a sentence.
 pub(crate) fn need_for_network(bootstrap: &dyn Bootstrap) -> String {

@@ -26,30 +26,59 @@ const NETWORKS: &[(RoNetwork, Open)] = &[
     (RoNetwork::Mpi, |job, _| Ok(Box::new(oxshmem_ro::Mpi::open(job)?))),
 ];
 
-/// The network that `settings` name, or else the first that works on every PE. Collective.
-fn open_network(bootstrap: &dyn Bootstrap, settings: &Settings) -> Result<Box<dyn Network>> {
+fn allowed(settings: &Settings) -> impl Iterator<Item = &'static (RoNetwork, Open)> {
+    NETWORKS.iter().filter(|(name, _)| settings.ro_network.is_none_or(|it| it == *name))
+}
+
+fn not_built(name: RoNetwork) -> String {
+    format!("{RO_NETWORK} is {name}, which this build lacks; add the Cargo feature `ro-{name}`")
+}
+
+/// The network that a job of this process alone would use, or why there is none.
+pub(super) fn examine(settings: &Settings) -> Result<String, String> {
+    let job = oxshmem_bootstrap::threads(1).map_err(|error| error.to_string())?.remove(0);
+    let mut refusals = Vec::new();
+    for (name, open) in allowed(settings) {
+        // Trying MPI would start it, which a process can do only once.
+        match (*name != RoNetwork::Mpi).then(|| open(&*job, settings)) {
+            Some(Err(error)) => refusals.push(format!("{name}: {error}")),
+            Some(Ok(_)) => return Ok(name.to_string()),
+            None => return Ok("mpi, under MPI's launcher".into()),
+        }
+    }
+    let lacking = settings.ro_network.unwrap_or(RoNetwork::Ofi);
+    match refusals.is_empty() {
+        true => Err(format!("this build lacks the Cargo feature `ro-{lacking}`")),
+        false => Err(refusals.join("; ")),
+    }
+}
+
+/// The network that `settings` name, or else the first that works on every PE, with its name.
+/// `refusals` are those of the backends that were tried before. Collective.
+fn open_network(
+    bootstrap: &dyn Bootstrap,
+    settings: &Settings,
+    mut refusals: Vec<String>,
+) -> Result<(Box<dyn Network>, String)> {
     let wanted = settings.ro_network;
     let wishes = bootstrap.all_gather(wanted.map(|network| network as u8).as_slice())?;
     if let Some(pe) = wishes.iter().position(|theirs| *theirs != wishes[0]) {
         return Err(Error::UnequalSetting { name: RO_NETWORK, pe });
     }
-    let mut refusals = Vec::new();
-    for (name, open) in NETWORKS.iter().filter(|(name, _)| wanted.is_none_or(|it| it == *name)) {
+    for (name, open) in allowed(settings) {
         match oxshmem_ro::everywhere(bootstrap, open(bootstrap, settings)) {
-            Ok(network) => return Ok(network),
+            Ok(network) => return Ok((network, name.to_string())),
             Err(oxshmem_ro::Error::Bootstrap(error)) => return Err(error.into()),
             Err(error) => refusals.push(format!("{name}: {error}")),
         }
     }
     let need = need_for_network(bootstrap);
     Err(match wanted {
+        Some(name) if allowed(settings).next().is_none() => Error::Network(not_built(name)),
         _ if !refusals.is_empty() => {
             Error::Network(format!("{need}, and no network works ({})", refusals.join("; ")))
         }
-        Some(name) => Error::Network(format!(
-            "{RO_NETWORK} is {name}, which this build lacks; add the Cargo feature `ro-{name}`"
-        )),
-        None => Error::NoNetwork(need),
+        _ => Error::NoNetwork(need),
     })
 }
 
@@ -58,13 +87,17 @@ pub(super) fn connect(
     site: &Site,
     settings: &Settings,
     network: Option<Box<dyn Network>>,
-) -> Result<Endpoint> {
+    refusals: Vec<String>,
+) -> Result<(Endpoint, String)> {
     let Site { bootstrap, watch, window, first_segment } = site;
-    let network = network.map_or_else(|| open_network(&**bootstrap, settings), Ok)?;
+    let (network, name) = match network {
+        Some(network) => (network, "the program's own network".into()),
+        None => open_network(&**bootstrap, settings, refusals)?,
+    };
     // SAFETY: the watch is this PE's. The whole window is mapped, and the space keeps it so.
     unsafe {
         let host = Box::new(HostSpace::new(window.start(), std::sync::Arc::new(window.clone())));
-        Ok(Endpoint::new(bootstrap.clone(), *watch, network, host, first_segment.clone())?)
+        Ok((Endpoint::new(bootstrap.clone(), *watch, network, host, first_segment.clone())?, name))
     }
 }
 

@@ -14,7 +14,7 @@ use super::far::Far;
 use super::own::{Connect, Held, Own};
 use crate::backend::{Backend, OwnWindow, Site};
 use crate::error::everywhere;
-use crate::{Result, Settings};
+use crate::{Result, Settings, settings};
 
 /// The transport that this build reaches PEs with.
 pub type Route = Router<Far>;
@@ -34,6 +34,10 @@ pub(crate) struct Remote {
     /// The backend again, if it is reverse offload.
     #[cfg(feature = "ro")]
     pub(crate) endpoint: Option<Arc<oxshmem_ro::Endpoint>>,
+    #[cfg(feature = "gda")]
+    pub(crate) gda: super::gda::Endpoints,
+    /// The built-in backend, and what it runs on.
+    built_in: Option<(settings::Backend, String)>,
 }
 
 /// The number of PEs on each node, if the nodes take them in equal blocks and map them. Otherwise 1.
@@ -97,12 +101,41 @@ impl Remote {
             Some(Brought::Network(network)) => Some(network),
             None => None,
         };
+        #[allow(unused_mut, unused_variables, reason = "it depends on the features")]
+        let mut passed_over: Vec<String> = Vec::new();
+        #[cfg(feature = "gda")]
+        if network.is_none() && settings.backend != Some(settings::Backend::Ro) {
+            let Site { bootstrap, watch, window, first_segment } = &site;
+            let heap = oxshmem_gda::host::Heap {
+                window: window.start(),
+                first_bytes: first_segment.end,
+                watch: *watch,
+                gpu: None,
+                owner: Box::new(window.clone()),
+            };
+            // SAFETY: the watch is this PE's, and all of a host window can be touched.
+            match unsafe { super::gda::connect(bootstrap, settings, heap) }? {
+                Ok(endpoint) => {
+                    // SAFETY: the caller's promise.
+                    let far = Far::Gda(unsafe { endpoint.transport() });
+                    let built_in = Some((settings::Backend::Gda, endpoint.description().into()));
+                    let gda = super::gda::Endpoints::of(endpoint.clone());
+                    return Ok((
+                        Self { backend: Some(endpoint), gda, built_in, ..Self::default() },
+                        far,
+                    ));
+                }
+                Err(why) => passed_over.push(format!("gda: {why}")),
+            }
+        }
         cfg_select! {
             feature = "ro" => {
-                let endpoint = Arc::new(super::ro::connect(&site, settings, network)?);
+                let (endpoint, name) = super::ro::connect(&site, settings, network, passed_over)?;
+                let (endpoint, built_in) = (Arc::new(endpoint), Some((settings::Backend::Ro, name)));
                 // SAFETY: the caller's promise.
                 let far = unsafe { endpoint.transport(oxshmem_ro::HOST_SPACE, site.window.start()) };
-                Ok((Self { backend: Some(endpoint.clone()), endpoint: Some(endpoint), _held: None }, Far::Ro(far)))
+                let backend = Some(endpoint.clone() as _);
+                Ok((Self { backend, endpoint: Some(endpoint), built_in, ..Self::default() }, Far::Ro(far)))
             }
             _ => {
                 let _: (_, Option<()>) = (settings, network);
@@ -123,8 +156,31 @@ impl Remote {
         }
     }
 
+    pub(crate) fn chosen(&self) -> (Option<settings::Backend>, &str) {
+        match (&self.built_in, &self.backend) {
+            (Some((backend, description)), _) => (Some(*backend), description),
+            (None, Some(_)) => (None, "the program's own backend"),
+            (None, None) => super::ALL_MAPPED,
+        }
+    }
+
+    /// The endpoint over which reverse offload serves GPU heaps. Collective.
+    #[cfg(feature = "ro")]
+    pub(crate) fn endpoint_for_gpu(world: &crate::world::Shared) -> Result<&oxshmem_ro::Endpoint> {
+        #[cfg(feature = "gda")]
+        if world.remote.chosen().0 == Some(settings::Backend::Gda) {
+            return world.remote.gda.fallback(world);
+        }
+        world.remote.endpoint.as_deref().ok_or(crate::Error::MappedOnly {
+            need: "the job has a backend of its own".into(),
+            what: "a GPU heap",
+        })
+    }
+
     /// Serves the other PEs until none needs this one. Collective.
     pub(crate) fn finish(&self) -> Result<()> {
+        #[cfg(feature = "gda")]
+        self.gda.finish()?;
         self.backend.as_ref().map_or(Ok(()), |backend| backend.finish())
     }
 }

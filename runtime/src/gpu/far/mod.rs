@@ -33,10 +33,7 @@ impl Far {
     pub(super) fn connect(gpu: &Gpu, Shared { stream, device, host, .. }: &Shared) -> Result<()> {
         let engine = &*host.transport().engine;
         let (job, stride) = (&*engine.world.bootstrap, engine.memory.window().stride);
-        let endpoint = engine.world.remote.endpoint.as_ref().ok_or(crate::Error::MappedOnly {
-            need: "the job has a backend of its own".into(),
-            what: "a GPU heap",
-        })?;
+        let endpoint = crate::route::Remote::endpoint_for_gpu(&engine.world)?;
         let window = device.local(Sym::<u8>::at_offset(0));
         let prepare = || {
             let space = || {

@@ -1,0 +1,11 @@
+# shellcheck shell=bash
+# GDA's set-up and `oxshmem doctor`, on the real libmlx5 and on stand-ins for the other vendors'
+# libraries. The bindings of libibverbs and the suite take minutes to build.
+if $FULL; then
+    need_verbs
+    need_debian ibverbs-providers libfabric1
+    set_up=(-p oxshmem-test-verbs -p oxshmem-cli --features oxshmem-test-verbs/suite)
+    cargo clippy "${set_up[@]}" -p oxshmem -p oxshmem-gda --all-targets -- -D warnings
+    # Building `reports` puts the command beside the tests.
+    cargo test "${set_up[@]}" --test reports --test set_up -- --include-ignored --test-threads=1
+fi
