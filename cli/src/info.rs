@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use oxshmem::{Settings, features, settings};
+use oxshmem::{Settings, backends, features, settings};
 
 /// Prints the report. A bad setting is shown with the others, and is then the error.
 pub fn print() -> Result<ExitCode> {
@@ -17,6 +17,21 @@ pub fn print() -> Result<ExitCode> {
     }
     write!(out, "\nBuild configuration:\n{}", crate::configuration::report())?;
     write!(out, "\nSettings:\n{}", settings::report())?;
-    Settings::from_env()?;
+    print_backends(&mut out, &Settings::from_env()?)?;
     Ok(ExitCode::SUCCESS)
+}
+
+/// Prints what each backend would use on this machine, or why it is passed over.
+pub fn print_backends(out: &mut dyn Write, settings: &Settings) -> std::io::Result<()> {
+    writeln!(out, "\nBackends, in the order in which a job tries them:")?;
+    backends::survey(settings).into_iter().try_for_each(|(backend, outcome)| {
+        let whom = match backend {
+            settings::Backend::Ipc => "the PEs of a node",
+            _ => "the PEs that ipc leaves",
+        };
+        match outcome {
+            Ok(means) => writeln!(out, "  {:<4} reaches {whom}, by {means}", backend.to_string()),
+            Err(why) => writeln!(out, "  {:<4} is passed over: {why}", backend.to_string()),
+        }
+    })
 }

@@ -10,6 +10,7 @@ use clap::{Parser, Subcommand};
 mod bench;
 mod cc;
 mod configuration;
+mod doctor;
 mod info;
 mod run;
 mod status;
@@ -30,8 +31,10 @@ enum Command {
     Status(status::Options),
     /// Compile and link an OpenSHMEM program; also called oshcc, oshc++ and oshfort
     Cc(cc::Arguments),
-    /// Print this build's features and the settings
+    /// Print this build's features, the backends that it can use here, and the settings
     Info,
+    /// Find GPUs, NICs and their libraries, and test every backend and heap that they allow
+    Doctor(doctor::Options),
     /// Measure latency and bandwidth between PEs, and verify every result
     Bench(bench::Options),
 }
@@ -42,6 +45,7 @@ fn main() -> ExitCode {
         Command::Status(options) => status::print(&options),
         Command::Cc(arguments) => cc::run(arguments),
         Command::Info => info::print(),
+        Command::Doctor(options) => doctor::run(&options),
         Command::Bench(options) => bench::run(&options),
     };
     outcome.unwrap_or_else(|error| {

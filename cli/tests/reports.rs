@@ -71,3 +71,27 @@ fn info_shows_features_and_settings_and_refuses_a_bad_one() {
     let message = complaint(&["info"], &[("OXSHMEM_TIMEOUT", "soon")]);
     assert!(message.contains("OXSHMEM_TIMEOUT=\"soon\" is not a positive number"), "{message}");
 }
+
+#[test]
+fn info_says_why_each_backend_is_passed_over() {
+    let variables = [("ROCSHMEM_BACKEND", "ro"), ("ROCSHMEM_DISABLE_MIXED_IPC", "1")];
+    let report = String::from_utf8(oxshmem(&["info"], &variables).stdout).unwrap();
+    assert!(report.contains("ipc  is passed over: ROCSHMEM_DISABLE_MIXED_IPC is on"), "{report}");
+    assert!(report.contains("gda  is passed over: ROCSHMEM_BACKEND is ro"), "{report}");
+}
+
+#[test]
+fn the_doctor_tests_what_is_there_and_says_what_is_not() {
+    let output = oxshmem(&["doctor", "--only", "IPC"], &[("CUDA_VISIBLE_DEVICES", "")]);
+    let report = String::from_utf8(output.stdout).unwrap();
+    let words = report.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(output.status.success() && words.contains("ipc host passed"), "{report}");
+    assert!(words.contains("Not run: ipc on GPU heaps"), "{report}");
+
+    let output = oxshmem(&["doctor", "--only", "ipc"], &[("SHMEM_SYMMETRIC_SIZE", "1M")]);
+    let report = String::from_utf8(output.stdout).unwrap();
+    assert!(!output.status.success() && report.contains("FAILED  cannot allocate"), "{report}");
+    assert!(
+        complaint(&["doctor", "--only", "gad"], &[]).contains("name a backend (ipc, sdma, gda")
+    );
+}
