@@ -4,7 +4,6 @@
 pack() {
     cargo xtask install --prefix "$PACK/rocshmem" --features cuda,heap-finegrain,heap-coarsegrain
     cp -r tests/rocshmem "$PACK/rocshmem/tests"
-    cp benches/rocshmem.cu "$PACK/rocshmem/tests/programs/bench.cu"
 }
 
 run() {

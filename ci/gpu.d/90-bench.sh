@@ -1,13 +1,15 @@
 # shellcheck shell=bash
-# The benchmark in kernels, taking turns with the same cases on NVSHMEM if nvcc and NVSHMEM are there.
+# The benchmark in kernels, taking turns with the same cases from C++ and, if it is there, on NVSHMEM.
 # Set NVSHMEM_HOME, unless it is Python's package `nvidia.nvshmem`.
 
 pack() {
-    cp benches/nvshmem.cu "$PACK"
+    [[ -d $PACK/rocshmem ]] || cargo xtask install --prefix "$PACK/rocshmem" --features cuda
+    cp benches/{nvshmem.cu,rocshmem.cu,gpu_cases.hpp,gpu_floor.hpp} "$PACK"
 }
 
 run() {
     local home=${NVSHMEM_HOME:-$(python3 -c 'import nvidia.nvshmem as n; print(n.__path__[0])' 2>/dev/null)}
+    check 120 rocshmem/bin/oxshmem cc -O3 -std=c++17 -arch=native rocshmem.cu -o rocshmem-bench
     if [[ $home ]]; then
         check 120 nvcc -O3 -std=c++17 -arch=native -rdc=true -I"$home/include" nvshmem.cu -o nvshmem-bench \
             -L"$home/lib" -lnvshmem_device -l:libnvshmem_host.so.3 -Xlinker -rpath,"$home/lib"
@@ -17,6 +19,7 @@ run() {
     for _ in $(seq "${BENCH_ROUNDS:-3}"); do
         for n_pes in ${BENCH_PES:-2}; do
             check 60 oxshmem bench --device gpu -n "$n_pes" --sizes "${BENCH_SIZES:=8,4096,65536,1048576,16777216}"
+            check 60 oxshmem run -n "$n_pes" rocshmem-bench "$BENCH_SIZES"
             [[ -z $home ]] || check 90 oxshmem run --mps first -n "$n_pes" nvshmem-bench "$BENCH_SIZES" "$(mktemp -u)"
         done
     done

@@ -1,4 +1,6 @@
-use oxshmem_kernels::{Cmp, Device, Group, Result, Signal, Sum, Thread, Wave, Workgroup, grid};
+use oxshmem_kernels::{
+    Cmp, Device, Group, Operation, Result, Signal, Sum, Thread, Wave, Workgroup, grid,
+};
 
 use crate::{Batch, slot};
 
@@ -64,12 +66,17 @@ unsafe fn round_trip(
     unsafe {
         if device.my_pe() == 0 {
             device.put_signal(group, batch.dest, source, batch.bytes, signal, 1)?;
-            device.wait_until(group, batch.word, Cmp::Eq, iteration).map(drop)
-        } else {
-            device.wait_until(group, batch.word, Cmp::Eq, iteration)?;
-            device.put_signal(group, batch.dest, source, batch.bytes, signal, 0)
+        }
+        let seen = match group.is_leader() {
+            true => device.wait_until(Thread, batch.word, Cmp::Eq, iteration).map(drop),
+            false => Ok(()),
+        };
+        device.watch().agree(group, Operation::Wait, seen)?;
+        if device.my_pe() == 1 {
+            device.put_signal(group, batch.dest, source, batch.bytes, signal, 0)?;
         }
     }
+    Ok(())
 }
 
 #[inline(always)]
