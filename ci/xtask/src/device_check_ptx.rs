@@ -4,6 +4,9 @@ use anyhow::Result;
 
 use crate::device_check::verdict;
 
+/// What follows the fence of `arch::fence_within_pe`, on which no other PE relies.
+const WITHIN_ONE_PE: &str = ".gpu; // within one PE";
+
 /// Counts the atomics and fences, all of which must have `.sys` unless peers cannot reach the
 /// memory. A volatile access cannot state a scope, so it never passes.
 pub fn check_scopes(ptx: &str) -> Result<usize> {
@@ -17,6 +20,7 @@ pub fn check_scopes(ptx: &str) -> Result<usize> {
             let count = match name {
                 // A proxy fence orders a thread's own accesses with its copy engine's.
                 _ if has(&["shared", "local", "proxy"]) => continue,
+                "fence" if line.ends_with(WITHIN_ONE_PE) => continue,
                 "atom" | "red" => &mut atomics,
                 "ld" | "st" if has(&["relaxed", "acquire", "release", "volatile"]) => &mut atomics,
                 "fence" | "membar" => &mut fences,
@@ -45,6 +49,7 @@ mod tests {
         { .reg .b64 a; cvta.to.global.u64 a, %rd1; atom.relaxed.sys.global.add.u64 %rd2, [a], 1; }
         ld.acquire.sys.b64 %rd1, [%rd2]; // atom.add.u64
         fence.acq_rel.sys;
+        fence.acq_rel.gpu; // within one PE
         atom.shared::cta.add.u32 %r1, [%r2], 1;
         ld.volatile.shared.b32 %r1, [%r2];
         barrier.red.and.pred p, 0, p;
@@ -62,6 +67,8 @@ mod tests {
             "atom.add.u64 %rd1, [%rd2], 1;",
             "@!%p1 red.relaxed.gpu.global.add.u64 [sys], 1;",
             "$L1: membar.gl;",
+            "fence.acq_rel.gpu;",
+            "fence.acq_rel.cta; // within one PE",
             "fence.sc.cta; // .sys",
             "{ .reg .b64 a; st.release.gpu.b64 [a], 1; }",
             "ld.relaxed.cluster.b32 %r1, [%rd1];",

@@ -4,14 +4,15 @@ use core::marker::PhantomData;
 use core::ops::Range;
 
 use oxshmem_arch::{
-    Group, IS_GPU, One, Packet, Sweep, Vectorised, keep_rolled, load_batch, store_batch, sweep,
-    vectorise,
+    Group, IS_GPU, One, Packet, Scope, Sweep, Vectorised, keep_rolled, load_batch, store_batch,
+    sweep, vectorise,
 };
 
 use super::Scan;
 use crate::{Element, Operator};
 
-/// Packets in flight from each row in each lane.
+/// Packets in flight from each row in each lane. A workgroup has the lanes to make do with half,
+/// and would spill registers with more.
 const DEPTH: usize = 4;
 
 /// `start_of_row`, with its first answers worked out beforehand. On a CPU, routing each row anew
@@ -103,7 +104,10 @@ where
         let end = start + (bytes - start) / size_of::<P>() * size_of::<P>();
         // SAFETY: the packets and the single elements around them cover each row exactly once.
         unsafe {
-            sweep::<P, DEPTH>(self.group, start, end, &self);
+            match G::SCOPE {
+                Scope::Workgroup => sweep::<P, { DEPTH / 2 }>(self.group, start, end, &self),
+                _ => sweep::<P, DEPTH>(self.group, start, end, &self),
+            }
             self.group.for_each((start + bytes - end) / size_of::<E>(), |index| {
                 let offset = index * size_of::<E>();
                 self.batch::<One<E>, 1>(

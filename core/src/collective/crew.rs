@@ -7,7 +7,7 @@
 use core::marker::PhantomData;
 use core::ops::Range;
 
-use oxshmem_arch::{Atomic, AtomicOp, Group, Order, Scope, Thread, Word, fence_release};
+use oxshmem_arch::{Atomic, AtomicOp, Group, Order, Scope, Thread, Word, fence_within_pe};
 
 use super::combine::{Combine, Results};
 use crate::context::Context;
@@ -25,8 +25,17 @@ pub struct Crew<G> {
     pub count: u32,
 }
 
+/// `group`, for the copies inside a collective.
+#[inline(always)]
+pub(super) fn lean<G: Group>(group: G) -> Crew<G> {
+    let (index, count) = group.place_in_crew();
+    Crew { group, index, count }
+}
+
 impl<G: Group> Group for Crew<G> {
     const SCOPE: Scope = G::SCOPE;
+    // A workgroup has the lanes to make up for it, and would otherwise spill registers.
+    const IS_LEAN: bool = matches!(G::SCOPE, Scope::Workgroup);
 
     #[inline(always)]
     fn rank(self) -> u32 {
@@ -146,7 +155,9 @@ impl<T: Transport> Context<T> {
         // SAFETY: the gate is part of the team's channel.
         self.on_leader(group, operation, || unsafe {
             if index == 0 {
-                Word::store(gate, 1, Order::Ordered);
+                // Passes on what this group has acquired from the members.
+                fence_within_pe();
+                Word::store(gate, 1, Order::Relaxed);
                 return Ok(());
             }
             self.wait_for(Thread, Awaited { operation, peer: None, value: 1 }, || {
@@ -167,8 +178,8 @@ impl<T: Transport> Context<T> {
         // SAFETY: the counter follows the gate, and no other group is left to use either.
         let is_last = group.is_leader()
             && unsafe {
-                // Publishes the group's stores to the last one.
-                fence_release();
+                // Publishes the group's stores to the last one, whose meeting passes them on.
+                fence_within_pe();
                 let is_last = Atomic::apply(gate.add(1), AtomicOp::Add(1)) == count - 1;
                 if is_last {
                     // Acquires what the others published.

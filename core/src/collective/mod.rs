@@ -32,6 +32,19 @@ fn own_part<E>(group: impl Group, team: &Team, count: usize) -> Range<usize> {
     portion::<E>(group, crew::part_of::<E>(0..count, team.rank(), team.size()))
 }
 
+/// Whose memory the transfers between two meetings touch.
+#[derive(Clone, Copy)]
+struct Reach {
+    /// Whether peers read or write this PE's.
+    is_target: bool,
+    /// Whether this PE writes to peers'.
+    writes_peers: bool,
+}
+
+impl Reach {
+    const ANY: Self = Self { is_target: true, writes_peers: true };
+}
+
 impl<T: Transport> Context<T> {
     /// Waits for all members, who then see this PE's earlier stores. Puts may still be under way.
     #[inline]
@@ -93,6 +106,20 @@ impl<T: Transport> Context<T> {
         group: impl Group,
         team: &Team,
         tag: Tag,
+        transfers: impl FnMut() -> Result<()>,
+    ) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.between_meetings_with(group, team, tag, Reach::ANY, transfers) }
+    }
+
+    /// [`Context::between_meetings`], with only the fences that transfers of this `reach` need.
+    #[inline(always)]
+    unsafe fn between_meetings_with(
+        &self,
+        group: impl Group,
+        team: &Team,
+        tag: Tag,
+        reach: Reach,
         mut transfers: impl FnMut() -> Result<()>,
     ) -> Result<()> {
         // A loop, so that a kernel holds the code of a meeting once.
@@ -102,7 +129,8 @@ impl<T: Transport> Context<T> {
             // SAFETY: the caller's promise.
             unsafe {
                 if meetings > 0 || group.place_in_crew().0 == 0 {
-                    self.meet(group, team, tag)?;
+                    let publishes = if meetings > 0 { reach.writes_peers } else { reach.is_target };
+                    self.meet(group, team, tag.publishing(publishes))?;
                 }
                 if meetings > 0 {
                     return Ok(());

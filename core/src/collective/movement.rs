@@ -2,14 +2,15 @@
 
 use oxshmem_arch::{Group, pin_here, store_shared};
 
+use super::crew::lean;
 use super::letters::Payloads;
-use super::{crew, own_part, portion};
+use super::{Reach, crew, own_part, portion};
 use crate::context::Context;
 use crate::team::Tag;
 use crate::{Completion, Element, Fault, Operation, Result, Strides, Sym, Team, Transport};
 
 /// The most that a broadcast's root sends in all, if every member fetches the whole from it.
-const FETCH_WHOLE_BYTES: usize = 512 << 10;
+const FETCH_WHOLE_BYTES: u32 = 512 << 10;
 
 /// Below this, a piece of a broadcast would spend more time in latency than overlap saves.
 const LEAST_PIECE_BYTES: usize = 256 << 10;
@@ -83,41 +84,49 @@ impl<T: Transport> Context<T> {
                 self.deal_by_letters(group, team, tag, to, from, Some(root), receives(me))
             };
         }
-        // Each member fetches a part and hands it to the others, so the root sends each byte once.
-        let part = own_part::<u8>(group, team, pin_here(bytes));
-        // While that is too little to matter, lanes are done sooner with one fetch of the whole.
-        let fetch_whole =
-            !G::IS_THREAD && bytes.saturating_mul(team.size() as usize) <= FETCH_WHOLE_BYTES;
         let spans_nodes = !T::ALWAYS_DIRECT && team.mates() > 0;
-        let part = if fetch_whole {
-            portion::<u8>(group, 0..bytes)
-        } else if spans_nodes && team.size() == 2 {
+        let tag = tag.at(dest).at(source);
+        // While the root sends little, or no more than it must, lanes are done soonest this way.
+        let is_pair = team.size() == 2 && !spans_nodes;
+        if !G::IS_THREAD && (is_pair || team.total_is_within(bytes, FETCH_WHOLE_BYTES)) {
+            let reach = Reach { is_target: me == root, writes_peers: false };
+            // SAFETY: the caller's promise; the part lies inside both buffers.
+            return unsafe {
+                self.between_meetings_with(group, team, tag, reach, || {
+                    if !receives(me) {
+                        return Ok(());
+                    }
+                    let part = portion::<u8>(group, 0..bytes);
+                    let (to, from) = (self.local(dest.add(part.start)), source.add(part.start));
+                    let pe = team.pe(root);
+                    self.transport.get(lean(group), to, from, part.len(), pe, Completion::Blocking)
+                })
+            };
+        }
+        // Each member fetches a part and hands it to the others, so the root sends each byte once.
+        let part = if spans_nodes && team.size() == 2 {
             // The other member has nobody to hand a part to, and asking for it would cost a trip.
             0..if me == root { bytes } else { 0 }
         } else {
-            part
+            own_part::<u8>(group, team, pin_here(bytes))
         };
         let (to, from) = (dest.add(part.start), source.add(part.start));
         // A root that would get its own bytes back over a network copies them instead.
         let copies_itself = spans_nodes && me == root && receives(me);
-        let (tag, held) = (tag.at(dest).at(source), if me == root { source } else { dest });
+        let held = if me == root { source } else { dest };
         // SAFETY: the caller's promise; the part lies inside both buffers.
         unsafe {
             self.between_meetings(group, team, tag, || {
                 if part.is_empty() && !copies_itself
-                    || !fetch_whole
-                        && self.fan_out(group, team, [to, from], part.len(), root, receives(root))
+                    || self.fan_out(group, team, [to, from], part.len(), root, receives(root))
                 {
                     return Ok(());
                 }
                 let pass_on = |start: usize, bytes: usize| {
                     let (to, from, own) =
                         (dest.add(start), source.add(start), self.local(held.add(start)));
-                    if me != root || (fetch_whole && receives(me)) {
-                        self.get(group, self.local(to), from, bytes, team.pe(root))?;
-                    }
-                    if fetch_whole {
-                        return Ok(());
+                    if me != root {
+                        self.get(lean(group), self.local(to), from, bytes, team.pe(root))?;
                     }
                     self.each_member(team, |rank| {
                         let has_it = if rank == root { spans_nodes } else { rank == me };
@@ -125,7 +134,7 @@ impl<T: Transport> Context<T> {
                             return Ok(());
                         }
                         self.transport.put(
-                            group,
+                            lean(group),
                             to,
                             own,
                             bytes,
@@ -147,9 +156,6 @@ impl<T: Transport> Context<T> {
                 }
                 Ok(())
             })?;
-            if fetch_whole {
-                return Ok(());
-            }
             let part_of = |rank| crew::part_of::<u8>(0..bytes, rank, team.size());
             self.relay(group, team, tag, dest, held, part_of, |rank| rank != root)
         }
@@ -413,7 +419,7 @@ impl<T: Transport> Context<T> {
             // SAFETY: the caller's promise.
             unsafe {
                 self.transport.put(
-                    group,
+                    lean(group),
                     dest,
                     self.local(from),
                     bytes,

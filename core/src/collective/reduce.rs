@@ -4,14 +4,17 @@
 use core::marker::PhantomData;
 use core::ops::Range;
 
-use oxshmem_arch::{Group, Thread, fence_release, load_shared, pin_here, store_shared};
+use oxshmem_arch::{Group, Quad, Thread, fence_release, load_shared, pin_here, store_shared};
 
 use super::combine::{Combine, Results};
 use super::letters::{Payloads, packs_into_pieces};
-use super::{crew, own_part};
+use super::{Reach, crew, own_part, portion};
 use crate::context::Context;
 use crate::team::Tag;
 use crate::{Arithmetic, Element, Operation, Operator, Result, Sum, Sym, Team, Transport};
+
+/// The most that a member's lanes read in all, if they work out the whole result themselves.
+const COMBINE_WHOLE_BYTES: u32 = 128 << 10;
 
 /// Whether a member's own element counts towards its result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -119,7 +122,8 @@ impl<T: Transport> Context<T> {
                     team.size(),
                 );
             }
-            self.between_meetings(group, team, reduction.tag().at(source), || {
+            let reach = Reach { is_target: true, writes_peers: false };
+            self.between_meetings_with(group, team, reduction.tag().at(source), reach, || {
                 let block = Reduction { dest: first_dest, source: own_block, ..reduction };
                 self.combine(group, &block, 0..count, Results::Total(me..me + 1))
             })?;
@@ -190,13 +194,29 @@ impl<T: Transport> Context<T> {
             if matches!(results, Results::Total(_)) && self.is_for_swapping(reduction) {
                 return self.reduce_by_swapping(group, reduction, tag);
             }
-            self.between_meetings(group, team, tag, || {
-                self.combine(
-                    group,
-                    reduction,
-                    own_part::<E>(group, team, pin_here(count)),
-                    results.clone(),
-                )
+            // Reading a little more takes lanes less time than the fence after stores to peers.
+            let combines_whole = !G::IS_THREAD
+                && (T::ALWAYS_DIRECT || team.mates() == 0)
+                && matches!(results, Results::Total(_))
+                && dest != source
+                && team.total_is_within(bytes, COMBINE_WHOLE_BYTES);
+            // Lanes without a packet would only hold up the others while they found that out.
+            let is_idle = T::ALWAYS_DIRECT
+                && combines_whole
+                && (dest.offset() | source.offset() | bytes).is_multiple_of(size_of::<Quad>())
+                && size_of::<Quad>().is_multiple_of(size_of::<E>())
+                && group.rank() >= (bytes / size_of::<Quad>()) as u32;
+            let reach = Reach { is_target: true, writes_peers: !combines_whole };
+            self.between_meetings_with(group, team, tag, reach, || {
+                if is_idle {
+                    return Ok(());
+                }
+                let (count, me) = (pin_here(count), team.rank());
+                let (part, results) = match combines_whole {
+                    true => (portion::<E>(group, 0..count), Results::Total(me..me + 1)),
+                    false => (own_part::<E>(group, team, count), results.clone()),
+                };
+                self.combine(group, reduction, part, results)
             })?;
             if let Results::Running(_) = results {
                 return Ok(());

@@ -65,6 +65,8 @@ pub(crate) struct Tag {
     /// The arguments without the buffers, for reports.
     #[cfg(unix)]
     shown: u64,
+    /// Whether the others are to see this PE's earlier stores. Members may differ in this.
+    publishes: bool,
 }
 
 impl Tag {
@@ -76,6 +78,7 @@ impl Tag {
             arguments,
             #[cfg(unix)]
             shown: arguments,
+            publishes: true,
         }
     }
 
@@ -83,6 +86,13 @@ impl Tag {
     #[inline(always)]
     pub(crate) fn at<E>(self, buffer: Sym<E>) -> Self {
         Self { arguments: self.arguments.rotate_left(23) ^ buffer.offset() as u64, ..self }
+    }
+
+    /// For a meeting that, unless it `publishes`, only says that this PE has arrived and has done
+    /// its reading. That saves a fence, which on a GPU takes longer than the trip.
+    #[inline(always)]
+    pub(crate) fn publishing(self, publishes: bool) -> Self {
+        Self { publishes, ..self }
     }
 
     #[inline(always)]
@@ -102,7 +112,7 @@ impl Team {
             Scope::Thread if !arch::IS_GPU => return false,
             Scope::Thread => 8,
             Scope::Wave => 128,
-            Scope::Workgroup => 1024,
+            Scope::Workgroup => 2048,
         };
         // Zero wraps, so that it never fits.
         bytes.wrapping_sub(1) < self.letter_bytes as usize
@@ -326,6 +336,9 @@ impl<T: Transport, G: Group> Mailbox<'_, T, G> {
         let (mut cell, end) = (group.rank(), count + group.rank() % SHUFFLE_LANES);
         while cell < end {
             cell = arch::keep_rolled(cell as usize) as u32;
+            // SAFETY: whoever opened the mailbox vouches for the team. All lanes load it now, so
+            // that none waits for it after its neighbours have waited for their payloads.
+            unsafe { self.read_epoch() };
             if cell < count {
                 send(self, cell);
             }
@@ -429,7 +442,7 @@ impl<T: Transport> Context<T> {
         unsafe { mailbox.close() }
     }
 
-    /// Meets the other members, who then see all that this PE stored before.
+    /// Meets the other members, who then see all that this PE stored before if `tag` publishes.
     #[inline(always)]
     pub(crate) unsafe fn meet_on_channel(
         &self,
@@ -446,7 +459,10 @@ impl<T: Transport> Context<T> {
                     mailbox.read_epoch();
                     // The lanes that write letters publish the whole group's stores, and those that
                     // earlier rounds have acquired.
-                    arch::fence_release();
+                    match tag.publishes || mailbox.distance > 1 {
+                        true => arch::fence_release(),
+                        false => arch::fence_after_reads(),
+                    }
                 }
                 mailbox.send_and_receive(
                     ports,

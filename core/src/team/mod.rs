@@ -179,6 +179,12 @@ impl Team {
         self.rank_after(self.size() - distance)
     }
 
+    /// Whether `bytes` for each member come to no more than `limit`.
+    #[inline(always)]
+    pub(crate) fn total_is_within(&self, bytes: usize, limit: u32) -> bool {
+        bytes <= limit as usize && u64::from(bytes as u32) * u64::from(self.size()) <= limit.into()
+    }
+
     #[inline(always)]
     fn ports(&self) -> u32 {
         self.ports.into()

@@ -1,11 +1,15 @@
 //! Copies of any size and alignment, shared among the lanes of a group.
 
-use crate::{Group, Own, Packet, Quad, Sweep, load_batch, pin_here, store_batch, sweep};
+use crate::{
+    Group, Own, Packet, Quad, SHUFFLE_LANES, Scope, Sweep, load_batch, pin_here, store_batch, sweep,
+};
 
 /// Packets in flight in each lane. One warp needs 8 to cover the latency of device memory.
 const DEPTH: usize = 8;
 /// Up to this size, whole words beat finding an aligned middle.
 const SHORT_BYTES: usize = 128;
+const QUAD: u32 = size_of::<Quad>() as u32;
+const WAVE_ROW: u32 = SHUFFLE_LANES * QUAD;
 
 #[derive(Clone, Copy)]
 struct Straight<const FROM_OWN: bool> {
@@ -22,6 +26,37 @@ impl<const FROM_OWN: bool> Sweep for Straight<FROM_OWN> {
             match FROM_OWN {
                 true => store_batch(load_batch::<Own<P>, N>(from, step), to, step),
                 false => store_batch(load_batch::<P, N>(from, step), to, step),
+            }
+        }
+    }
+}
+
+impl<const FROM_OWN: bool> Straight<FROM_OWN> {
+    /// Copies the first `end` bytes, which are aligned and at most a tile of `ROWS` for each wave.
+    #[inline(always)]
+    unsafe fn tiles<const ROWS: usize>(self, rank: u32, end: u32) {
+        let offset = rank / SHUFFLE_LANES * WAVE_ROW * ROWS as u32 + rank % SHUFFLE_LANES * QUAD;
+        let is_inside = |row: usize| offset + row as u32 * WAVE_ROW < end;
+        let place = |row: usize| offset as usize + row * WAVE_ROW as usize;
+        // SAFETY: the caller's promise; zero bits are a valid packet.
+        unsafe {
+            if is_inside(ROWS - 1) {
+                return self.batch::<Quad, ROWS>(place(0), WAVE_ROW as usize);
+            }
+            if !is_inside(0) {
+                return;
+            }
+            let mut held: [Quad; ROWS] = core::mem::zeroed();
+            for (row, packet) in held[..ROWS - 1].iter_mut().enumerate() {
+                if is_inside(row) {
+                    let from = self.from.add(place(row));
+                    *packet = if FROM_OWN { Own::load(from).0 } else { Quad::load(from) };
+                }
+            }
+            for (row, packet) in held[..ROWS - 1].iter().enumerate() {
+                if is_inside(row) {
+                    packet.store(self.to.add(place(row)));
+                }
             }
         }
     }
@@ -96,13 +131,25 @@ unsafe fn copy_by<G: Group, const FROM_OWN: bool>(
         // SAFETY: the caller's promise.
         return unsafe { crate::cpu::copy(to, from, bytes) };
     }
-    let own_offset = group.rank() as usize * size_of::<Quad>();
-    if alignment.is_multiple_of(16) && bytes <= group.size() as usize * size_of::<Quad>() {
-        if own_offset < bytes {
+    let (rank, row) = (group.rank(), group.size() * QUAD);
+    if alignment.is_multiple_of(16) && bytes <= row as usize {
+        if rank * QUAD < bytes as u32 {
             // SAFETY: the caller's promise, and the packet is aligned.
-            unsafe { straight.batch::<Quad, 1>(own_offset, 0) };
+            unsafe { straight.batch::<Quad, 1>((rank * QUAD) as usize, 0) };
         }
         return;
+    }
+    // The general case would take longer to plan a few rows than to copy them.
+    let rows = if G::SCOPE == Scope::Wave { DEPTH } else { 4 };
+    let is_one_tile = bytes <= (group.size() / SHUFFLE_LANES * WAVE_ROW) as usize * rows;
+    if !G::IS_THREAD && !G::IS_LEAN && alignment.is_multiple_of(16) && is_one_tile {
+        // SAFETY: the caller's promise, and the packets are aligned.
+        return unsafe {
+            match rows {
+                DEPTH => straight.tiles::<DEPTH>(rank, bytes as u32),
+                _ => straight.tiles::<4>(rank, bytes as u32),
+            }
+        };
     }
     let (to, from, bytes) = (to.map_addr(pin_here), from.map_addr(pin_here), pin_here(bytes));
     let (straight, alignment) =
@@ -125,10 +172,16 @@ unsafe fn copy_by<G: Group, const FROM_OWN: bool>(
                         .batch::<u8, 1>(if index < start { index } else { index - start + end }, 0);
                 });
                 if shifted {
-                    return sweep::<Quad, 4>(group, start, end, &Shifted(straight));
+                    return match G::IS_LEAN {
+                        true => sweep::<Quad, 2>(group, start, end, &Shifted(straight)),
+                        false => sweep::<Quad, 4>(group, start, end, &Shifted(straight)),
+                    };
                 }
             }
-            sweep::<Quad, DEPTH>(group, start, end, &straight);
+            match G::IS_LEAN {
+                true => sweep::<Quad, 4>(group, start, end, &straight),
+                false => sweep::<Quad, DEPTH>(group, start, end, &straight),
+            }
         }
     }
 }

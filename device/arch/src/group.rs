@@ -25,6 +25,8 @@ pub trait Group: Copy {
     const SCOPE: Scope;
     /// Whether the group is one thread.
     const IS_THREAD: bool = matches!(Self::SCOPE, Scope::Thread);
+    /// Whether its copies keep half as many loads in flight, to leave registers for the code around.
+    const IS_LEAN: bool = false;
 
     /// This lane's number, from 0.
     fn rank(self) -> u32;

@@ -4,7 +4,7 @@
 //! it, is written once in terms of those items.
 //!
 //! Atomics and fences here have system scope, since the other side is another PE. Only a
-//! [`Group`]'s own synchronisation is narrower.
+//! [`Group`]'s own synchronisation and [`fence_within_pe`] are narrower.
 #![no_std]
 #![cfg_attr(target_arch = "nvptx64", feature(asm_experimental_arch, repr_simd, stdarch_nvptx))]
 #![cfg_attr(target_arch = "amdgpu", feature(repr_simd, stdarch_amdgpu))]
@@ -116,6 +116,16 @@ pub fn one_lane_at_a_time(mut work: impl FnMut()) {
                 Wave.sync();
             }
         }
+    }
+}
+
+/// As [`fence_release`], but only other groups of the same PE can acquire it. One that does, and
+/// then releases to the system, publishes these stores too.
+#[inline(always)]
+pub fn fence_within_pe() {
+    cfg_select! {
+        target_arch = "nvptx64" => nvptx::fence_within_pe(),
+        _ => fence_release(),
     }
 }
 

@@ -164,6 +164,12 @@ pub fn fence_release() {
     unsafe { asm!("fence.acq_rel.sys;", options(nostack)) }
 }
 
+#[inline(always)]
+pub(crate) fn fence_within_pe() {
+    // SAFETY: a fence touches no memory. `cargo xtask device-check` knows this one by its comment.
+    unsafe { asm!("fence.acq_rel.gpu; // within one PE", options(nostack)) }
+}
+
 /// Earlier stores are visible to every PE before any later load or store happens.
 #[inline(always)]
 pub fn fence_sequential() {
@@ -197,10 +203,13 @@ pub(crate) fn nap() {
 /// Returns `value` unchanged. What is computed from the result is computed here, and not before the
 /// caller's loops, where it would hold registers on paths that never use it.
 #[inline(always)]
-pub fn pin_here(mut value: usize) -> usize {
-    // SAFETY: no instruction at all.
-    unsafe { asm!("/* {} */", inout(reg64) value, options(nostack, nomem)) };
-    value
+pub fn pin_here(value: usize) -> usize {
+    let pinned;
+    // SAFETY: a move, which ptxas removes. The generator of the C++ header knows it by its comment.
+    unsafe {
+        asm!("mov.b64 {}, {}; // pinned", out(reg64) pinned, in(reg64) value, options(nostack, nomem))
+    };
+    pinned
 }
 
 /// Returns a loop's counter unchanged. As the first thing in the loop's body, it keeps both
@@ -237,12 +246,15 @@ pub unsafe fn load_constant<T: Copy>(from: *const T) -> T {
 pub(crate) unsafe fn read_constant_if(
     wanted: bool,
     entry: *const *mut u8,
-    mut value: *mut u8,
+    otherwise: *mut u8,
 ) -> *mut u8 {
+    let value;
     // SAFETY: the caller's promise, which also makes the result depend on the operands alone.
     unsafe {
-        asm!("{{ .reg .pred %wanted; setp.ne.u32 %wanted, {1}, 0; @%wanted ld.global.nc.u64 {0}, [{2}]; }}",
-            inout(reg64) value, in(reg32) u32::from(wanted), in(reg64) entry, options(nostack, nomem, pure));
+        // The generator of the C++ header knows this text.
+        asm!("{{ .reg .pred %wanted; setp.ne.u32 %wanted, {1}, 0; mov.b64 {0}, {3}; @%wanted ld.global.nc.u64 {0}, [{2}]; }}",
+            out(reg64) value, in(reg32) u32::from(wanted), in(reg64) entry, in(reg64) otherwise,
+            options(nostack, nomem, pure));
     }
     value
 }

@@ -191,16 +191,16 @@ pub unsafe fn sweep<P: Packet, const DEPTH: usize>(
     // SAFETY: each part starts where the last one stopped, and stays below `end`.
     unsafe {
         // A batch is no faster than its one lane, so each depth waits for enough work.
-        let row = group.size() as usize * size_of::<P>();
-        if DEPTH >= 4 && end - start > row {
-            if DEPTH > 4 && end - start > 4 * row {
+        let row = (group.size() * size_of::<P>() as u32) as usize;
+        if DEPTH > 1 && end - start > row {
+            if DEPTH <= 4 || end - start > 4 * row {
                 start = sweep_tiles::<P, DEPTH>(group, start, end, body);
             }
-            if end - start > row {
+            if DEPTH > 4 && end - start > row {
                 start = sweep_tiles::<P, 4>(group, start, end, body);
             }
         }
-        let mut offset = start + group.rank() as usize * size_of::<P>();
+        let mut offset = start + (group.rank() * size_of::<P>() as u32) as usize;
         while offset < end {
             offset = keep_rolled(offset);
             body.batch::<P, 1>(offset, 0);
@@ -212,7 +212,7 @@ pub unsafe fn sweep<P: Packet, const DEPTH: usize>(
 /// The lanes that share a tile. It is a constant, so that the addresses of a lane's batch are one
 /// register and constant offsets.
 #[inline(always)]
-fn tile_lanes<G: Group>(_: G) -> usize {
+fn tile_lanes<G: Group>(_: G) -> u32 {
     if G::IS_THREAD { 1 } else { 32 }
 }
 
@@ -225,17 +225,21 @@ unsafe fn sweep_tiles<P: Packet, const DEPTH: usize>(
     end: usize,
     body: &impl Sweep,
 ) -> usize {
-    let lanes = tile_lanes(group);
-    let tile = DEPTH * lanes * size_of::<P>();
-    let (rank, crews) = (group.rank() as usize, group.size() as usize / lanes);
-    let end = if crews == 0 { start } else { end - (end - start) % tile };
-    let mut offset = start + rank / lanes * tile + rank % lanes * size_of::<P>();
-    let own_end = if rank / lanes < crews { end } else { start };
-    while offset < own_end {
-        offset = keep_rolled(offset);
-        // SAFETY: the tile that `offset` is in ends at or before `end`.
-        unsafe { body.batch::<P, DEPTH>(offset, lanes * size_of::<P>()) };
-        offset += crews * tile;
+    // Every wave of a workgroup runs these lines, and 32-bit arithmetic halves their number.
+    let (lanes, rank, packet) = (tile_lanes(group), group.rank(), size_of::<P>() as u32);
+    let (tile, working) = (DEPTH as u32 * lanes * packet, group.size() / lanes * lanes);
+    if working == 0 {
+        return start;
+    }
+    let end = end - (end - start) % tile as usize;
+    if rank < working {
+        let mut offset = start + (rank / lanes * tile + rank % lanes * packet) as usize;
+        while offset < end {
+            offset = keep_rolled(offset);
+            // SAFETY: the tile that `offset` is in ends at or before `end`.
+            unsafe { body.batch::<P, DEPTH>(offset, (lanes * packet) as usize) };
+            offset += (working / lanes * tile) as usize;
+        }
     }
     end
 }
