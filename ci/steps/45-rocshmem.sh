@@ -12,6 +12,9 @@ cargo xtask install --prefix "$work/tree"
 (cd "$work" && "$tests/host.sh")
 $FULL || return 0
 
+need_debian mpich libmpich-dev
+(cd "$work" && "$tests/mpich.sh")
+
 need_debian clang-22 clang-tools-22 lld-22 llvm-22 libamdhip64-dev
 need_conda rocm-device-libs --no-deps rocm-device-libs=6.4.3
 need_conda nvcc --no-deps cuda-{nvcc-tools,nvcc-impl,nvvm-tools,nvvm-impl,crt-tools}=13.0 \
@@ -19,7 +22,8 @@ need_conda nvcc --no-deps cuda-{nvcc-tools,nvcc-impl,nvvm-tools,nvvm-impl,crt-to
 # The package that makes this link would bring a host compiler too.
 ln -sfn ../../nvvm "$TOOLS/nvcc/targets/x86_64-linux/nvvm"
 export OXSHMEM_NVCC=$TOOLS/nvcc/bin/nvcc DEVICE_LIBS=$TOOLS/rocm-device-libs/lib/amdgcn/bitcode
-export OXSHMEM_GPU_TARGETS=sm_90,gfx942
+# These trees' host code only has to link and refuse, and other steps build the library's own kernels.
+export OXSHMEM_GPU_TARGETS=sm_90 CARGO_PROFILE_DIST_OPT_LEVEL=0 CARGO_PROFILE_DIST_LTO=off
 
 cargo xtask install --prefix "$work/tree" --features cuda,hip
 (cd "$work" && "$tests/cuda.sh" && "$tests/hip.sh" gfx90a gfx942 gfx950 gfx1100 gfx1201)

@@ -9,7 +9,7 @@ template <class T> __device__ T term(int pe, size_t index) {
 
 #define REDUCTION(name, T, op, form, S, blocks, combined)                                        \
     KERNEL name##_##op##_##form##S(Arena arena) {                                                \
-        const size_t counts[] = {0, 1, 5, 3001};                                                 \
+        const size_t counts[] = {0, 1, 5, 1040, 3001};                                           \
         T *source = reinterpret_cast<T *>(arena.a), *dest = reinterpret_cast<T *>(arena.b);      \
         int me = rocshmem_my_pe(), n = rocshmem_n_pes();                                         \
         for (size_t count : counts) {                                                            \

@@ -15,7 +15,7 @@ __device__ __noinline__ static bool arrived(Arena arena, size_t start, size_t by
 
 #define TRANSFERS(S)                                                                              \
     KERNEL transfers##S(Arena arena) {                                                            \
-        const size_t sizes[] = {0, 1, 7, 24, 129, 4099, 70001};                                   \
+        const size_t sizes[] = {0, 1, 7, 24, 129, 1040, 4096, 4099, 20496, 70001};                                   \
         const size_t offsets[][2] = {{0, 0}, {3, 3}, {1, 6}, {8, 16}};                            \
         EACH(index, 80000) arena.a[index] = pattern(rocshmem_my_pe(), index);                     \
         uint64_t signals = 0;                                                                     \
