@@ -127,7 +127,7 @@ unsafe fn copy_by<G: Group, const FROM_OWN: bool>(
         return;
     }
     #[cfg(unix)]
-    if G::IS_THREAD {
+    if G::IS_THREAD && !crate::IS_MODEL {
         // SAFETY: the caller's promise.
         return unsafe { crate::cpu::copy(to, from, bytes) };
     }

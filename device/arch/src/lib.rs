@@ -29,6 +29,7 @@ cfg_if::cfg_if! {
     } else {
         // For the scheduler, the clock and the choice of vector instructions.
         extern crate std;
+        #[cfg_attr(feature = "model", path = "modelled.rs")]
         mod core_atomics;
         mod cpu;
         use cpu as processor;
@@ -36,6 +37,8 @@ cfg_if::cfg_if! {
 }
 
 pub use copy::{copy, fetch};
+#[cfg(feature = "model")]
+pub use core_atomics::Access;
 #[cfg(not(unix))]
 pub use gpu::{Wave, Workgroup, grid, take_in_turn};
 pub use group::{Group, SHUFFLE_LANES, Scope, Thread};
@@ -50,8 +53,12 @@ pub use processor::{
 };
 pub use word::{Atomic, AtomicOp, Order, Word, load_shared, store_shared};
 
-/// Whether this code is being compiled for a GPU.
-pub const IS_GPU: bool = cfg!(any(target_arch = "nvptx64", target_arch = "amdgpu"));
+/// Whether this code is being compiled for a GPU, or for the model of one.
+pub const IS_GPU: bool =
+    cfg!(any(target_arch = "nvptx64", target_arch = "amdgpu", feature = "model-gpu"));
+
+/// Whether a model carries out shared accesses. Rings are then short, so that a few calls go round.
+pub const IS_MODEL: bool = cfg!(feature = "model");
 
 /// LLVM IR that every AMD code object is linked with, for what Rust cannot spell on that target.
 pub const AMDGCN_SUPPORT_IR: &str = include_str!("amdgcn.ll");
@@ -122,6 +129,7 @@ pub fn one_lane_at_a_time(mut work: impl FnMut()) {
 /// As [`fence_release`], but only other groups of the same PE can acquire it. One that does, and
 /// then releases to the system, publishes these stores too.
 #[inline(always)]
+#[cfg_attr(feature = "model", track_caller)]
 pub fn fence_within_pe() {
     cfg_select! {
         target_arch = "nvptx64" => nvptx::fence_within_pe(),

@@ -4,6 +4,7 @@ use crate::{Atomic, fence_release};
 
 /// A device sees earlier stores, to memory and to its registers, before later ones.
 #[inline(always)]
+#[cfg_attr(feature = "model", track_caller)]
 pub fn fence_device() {
     fence_release();
     // Registers may be mapped write-combining, which is outside the order of ordinary stores.
@@ -25,6 +26,7 @@ pub fn fence_device() {
 /// # Safety
 /// `to` is an aligned word of global memory, or a mapped register.
 #[inline(always)]
+#[cfg_attr(feature = "model", track_caller)]
 pub unsafe fn store_to_device<W: Atomic>(to: *mut W, value: W) {
     fence_device();
     // SAFETY: the caller's promise.

@@ -131,7 +131,7 @@ unsafe impl<P: Packet> Packet for Own<P> {
     #[inline(always)]
     unsafe fn load(from: *const u8) -> Self {
         // SAFETY: the caller's promise; a GPU's packets have their natural alignment.
-        Self(unsafe { if crate::IS_GPU { from.cast::<P>().read() } else { P::load(from) } })
+        Self(unsafe { if cfg!(not(unix)) { from.cast::<P>().read() } else { P::load(from) } })
     }
 
     #[inline(always)]
@@ -162,7 +162,11 @@ pub trait Vectorised {
 pub unsafe fn vectorise<G: Group, V: Vectorised>(work: V) -> V::Output {
     // SAFETY: the caller's promise.
     unsafe {
-        if G::IS_THREAD { processor::run_widest(work) } else { work.run::<processor::Quad>() }
+        if G::IS_THREAD && !crate::IS_MODEL {
+            processor::run_widest(work)
+        } else {
+            work.run::<processor::Quad>()
+        }
     }
 }
 

@@ -21,6 +21,7 @@ fn conforms(
     let setup = Setup { node_size, finds_buffers, ..Setup::tight(format, start) };
     Net::run_on_host(setup, n_pes, |world, context, rig| {
         scope.run_over(world, context, &programs)?;
+        scope.run_random_over(world, context, 1)?;
         let far = rig.queues[(world.my_pe() + node_size) % n_pes].traffic();
         assert!(far.completions > 1000, "{far:?}");
         Ok(())

@@ -17,6 +17,7 @@ fn conforms(#[case] scope: Scope, #[case] n_pes: usize, #[case] channels: u32) {
     let programs = programs(&format!("{scope:?} {n_pes}"), n_pes, |_| true);
     rig::job(n_pes, channels, Thresholds { thread: 0, group: 0 }, |pe| {
         scope.run_over(pe.world, &pe.context, &programs)?;
+        scope.run_random_over(pe.world, &pe.context, 1)?;
         let work = pe.driver.work();
         assert!(work.copies > 50 && work.nops > 0, "{work:?}");
         Ok(())

@@ -8,7 +8,7 @@ use oxshmem_core::Watch;
 use oxshmem_core::arch::{Order, Word};
 
 pub(crate) const CELL_BYTES: usize = 64;
-pub(crate) const CELLS: u64 = 1 << 14;
+pub(crate) const CELLS: u64 = if oxshmem_core::arch::IS_MODEL { 2 } else { 1 << 14 };
 /// The most data in a group's command.
 pub(crate) const GROUP_PIECE_BYTES: usize = 128 << 10;
 /// The most in a thread's. Lanes that run in step must all find room at once.

@@ -1,5 +1,6 @@
 //! Host processors.
 
+#[cfg(not(feature = "model"))]
 mod time;
 
 use core::cell::Cell;
@@ -9,6 +10,8 @@ pub use time::{now_ns, pause, polls_between_rests, rest};
 
 pub use core::convert::{identity as keep_rolled, identity as pin_here};
 
+#[cfg(feature = "model")]
+use crate::core_atomics as time;
 pub use crate::core_atomics::{fence_release, fence_sequential};
 use crate::{One, Order, Packet, Word};
 

@@ -77,7 +77,8 @@ fn conforms(#[case] scope: Scope, #[case] n_pes: usize, #[case] merges: bool) {
     let programs = programs(&format!("ring {scope:?}"), n_pes, |name| name != "epochs_wrap");
     with_lanes(n_pes, SHARED, |world, lanes| {
         let _relay = lanes.relay(merges)?;
-        scope.run_over(world, &lanes.context(0, 0), &programs)
+        scope.run_over(world, &lanes.context(0, 0), &programs)?;
+        scope.run_random_over(world, &lanes.context(0, 0), 1)
     })
     .unwrap();
 }
