@@ -13,9 +13,13 @@ fn lane() -> usize {
 #[unsafe(no_mangle)]
 unsafe extern "gpu-kernel" fn scatter(device: Device, words: Sym<u64>, rounds: usize) {
     // SAFETY: the test has a word for each lane.
-    let sent =
-        (0..rounds).try_for_each(|_| unsafe { device.p(words.add(lane()), lane() as u64, 1) });
-    _ = sent.and_then(|()| device.quiet(Thread));
+    _ = (0..rounds).try_for_each(|_| unsafe { device.p(words.add(lane()), lane() as u64, 1) });
+}
+
+/// Completes what an earlier kernel has sent.
+#[unsafe(no_mangle)]
+extern "gpu-kernel" fn quiet(device: Device, _words: Sym<u64>, _count: usize) {
+    _ = device.quiet(Thread);
 }
 
 /// Neighbouring lanes have different targets. Each sends 12 words from its own stack with a signal,

@@ -77,8 +77,8 @@ pub trait Callers {
     /// A copy of `values` on which callers have atomics.
     fn own<T: Copy>(&mut self, values: &[T]) -> *mut T;
 
-    /// How the NIC reaches the window from `start` on.
-    fn window(&self, start: *mut u8) -> Arc<dyn Memory>;
+    /// How the NIC reaches the window from the address `start` on.
+    fn window(&self, start: usize) -> Arc<dyn Memory>;
 }
 
 #[derive(Clone)]
@@ -101,9 +101,9 @@ impl Callers for Threads {
         copy
     }
 
-    fn window(&self, start: *mut u8) -> Arc<dyn Memory> {
+    fn window(&self, start: usize) -> Arc<dyn Memory> {
         // SAFETY: the whole window is mapped while its world lives, and rigs end before that.
-        unsafe { HostMemory::at(start) }
+        unsafe { HostMemory::at(std::ptr::with_exposed_provenance_mut(start)) }
     }
 }
 
@@ -204,7 +204,7 @@ impl Net {
         for end in steps.take_while(|&bytes| bytes < HEAP_BYTES).map(|bytes| heap + bytes) {
             let (first, bytes) = (window.wrapping_add(offset), end - offset);
             let address = (me as u64 + 1) << 48 | (segments.len() as u64) << 40;
-            let region = nic.register(address, bytes, Access::Remote, callers.window(first));
+            let region = nic.register(address, bytes, Access::Remote, callers.window(first.addr()));
             let local = Place { address, key: region.lkey };
             let start = first.addr() | usize::from(!self.setup.finds_buffers) << 62;
             segments.push(Segment { bytes, start, local, offset, ..Segment::END });

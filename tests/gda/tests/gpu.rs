@@ -6,6 +6,7 @@ mod in_kernels;
 
 use std::any::Any;
 use std::sync::{Arc, Mutex};
+use std::time::Instant;
 
 use in_kernels::{SHAPES, conform_as};
 use oxshmem::gpu::{Device, Gpu, GpuVec, GpuWorld, Module, Shape, Stream};
@@ -121,8 +122,8 @@ impl Callers for Kernels {
         copy
     }
 
-    fn window(&self, start: *mut u8) -> Arc<dyn Memory> {
-        Arc::new(Mapping { bus: self.bus.clone(), start: start.expose_provenance() })
+    fn window(&self, start: usize) -> Arc<dyn Memory> {
+        Arc::new(Mapping { bus: self.bus.clone(), start })
     }
 }
 
@@ -188,7 +189,7 @@ fn launch(
     arguments: (Device, &GpuVec<u64>, usize),
 ) -> Result<()> {
     let (device, words, count) = arguments;
-    // SAFETY: both kernels have these parameters, and the wait keeps the buffer.
+    // SAFETY: all kernels have these parameters, and the wait keeps the buffer.
     unsafe { gpu.launch(&module.function(name)?, shape, (device, words.sym(), count))? };
     gpu.synchronize()
 }
@@ -209,8 +210,8 @@ fn lanes_with_one_target_post_together(
         let (module, words) = (load(gpu)?, gpu.alloc(LANES)?);
         if world.my_pe() == 0 {
             launch(gpu, &module, "scatter", Shape::new(8, 1024), (device, &words, 1))?;
+            launch(gpu, &module, "quiet", Shape::new(1, 1), (device, &words, 0))?;
             let traffic = rig.queues[1].traffic();
-            println!("{format:?} at depth {depth}: {traffic:?}");
             assert_eq!(traffic.inline_writes, LANES as u64);
             assert_eq!(traffic.completions, LANES as u64 / u64::from(depth.min(32)));
         }
@@ -250,4 +251,30 @@ fn an_error_completion_ends_a_whole_grid(#[values(Mlx5, Bnxt, Ionic)] format: Fo
     });
     let Err(Error::Fault(fault)) = outcome else { panic!("{outcome:?}") };
     assert_eq!((fault.pe(), fault.nic_failure()), (0, Some((1, NicStatus::RetriesExceeded))));
+}
+
+/// Prints the figures of docs/gda.md, with `--nocapture`. The ring has room for all that is posted.
+#[rstest]
+#[ignore = "needs a GPU"]
+fn figures(#[values(Mlx5, Bnxt, Ionic)] format: Format) {
+    const ENTRIES: usize = 8 * 1024;
+    run(Setup { depth: 1 << 14, ..Setup::tight(format, 0) }, 2, |world, gpu, device, _| {
+        let (module, words) = (load(gpu)?, gpu.alloc(ENTRIES)?);
+        for (blocks, lanes) in
+            [(1, 1), (1, 32), (32, 256)].into_iter().filter(|_| world.my_pe() == 0)
+        {
+            let (shape, rounds) = (Shape::new(blocks, lanes), ENTRIES / (blocks * lanes) as usize);
+            let mut times = Vec::new();
+            for _ in 0..5 {
+                let started = Instant::now();
+                launch(gpu, &module, "scatter", shape, (device, &words, rounds))?;
+                times.push(started.elapsed().as_nanos() / ENTRIES as u128);
+                launch(gpu, &module, "quiet", Shape::new(1, 1), (device, &words, 0))?;
+            }
+            times.sort();
+            println!("{format:?}, {blocks} x {lanes} lanes: {} ns for each p", times[2]);
+        }
+        Ok(())
+    })
+    .unwrap();
 }

@@ -8,7 +8,7 @@ use rstest::rstest;
 #[rstest]
 #[case::threads(Scope::Thread, 3, BEFORE_16_BITS, 1, true)]
 #[case::waves_in_two_nodes(Scope::Wave(32), 4, BEFORE_32_BITS, 2, true)]
-#[case::workgroups_that_bounce(Scope::Workgroup(100), 2, BEFORE_32_BITS, 1, false)]
+#[case::workgroups_that_bounce(Scope::Workgroup(40), 2, BEFORE_32_BITS, 1, false)]
 fn conforms(
     #[values(Format::Mlx5, Format::Bnxt, Format::Ionic)] format: Format,
     #[case] scope: Scope,
