@@ -18,3 +18,7 @@ lint_for nvptx64-nvidia-cuda sm_90 "${kernel_crates[@]}"
 lint_for amdgcn-amd-amdhsa gfx942 "${kernel_crates[@]}"
 # Apart, since its feature would hide the others' mapped-only route.
 lint_for nvptx64-nvidia-cuda sm_90 -p oxshmem-ring-kernels
+if $FULL; then
+    lint_for nvptx64-nvidia-cuda sm_90 -p oxshmem-gda-kernels
+    lint_for amdgcn-amd-amdhsa gfx942 -p oxshmem-gda-kernels
+fi

@@ -50,7 +50,7 @@ pub struct Rings {
     pub doorbell_base: u64,
     /// ionic: those that name the completion queue.
     pub completion_doorbell_base: u64,
-    /// The size of the send ring, without bnxt's MSN table.
+    /// The size of the send ring. bnxt's, without its MSN table, is at most 1 MiB.
     pub send_bytes: u32,
     /// The most entries under way at once, from [`Rings::LEAST_DEPTH`] to 2^15. The send ring has
     /// room for at least one more, unless it is mlx5's.
