@@ -108,7 +108,7 @@ mod in_hardware {
     }
 }
 
-/// How a reduction combines two elements. It is always applied in the order of the ranks.
+/// How a reduction combines two elements. It is associative, and its first is from the lower ranks.
 pub trait Operator<E: Element>: Copy {
     /// Tells operators apart, so that PEs which disagree on one are caught.
     const CODE: u8;

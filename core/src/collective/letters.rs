@@ -191,7 +191,7 @@ struct Fold<'a, G> {
 }
 
 #[inline(always)]
-fn first_word<U>(unit: u32) -> u32 {
+pub(super) fn first_word<U>(unit: u32) -> u32 {
     unit * (size_of::<U>() / PIECE_BYTES) as u32
 }
 

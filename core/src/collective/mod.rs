@@ -11,6 +11,7 @@ mod movement;
 mod reduce;
 mod reduce_unmapped;
 mod spread;
+mod tree;
 mod whole_letters;
 
 use core::ops::Range;

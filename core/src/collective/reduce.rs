@@ -1,10 +1,12 @@
-//! Reductions and scans. Elements are always combined in the order of the ranks, so a result has
-//! the same bits on every PE, on every run and by every route.
+//! Reductions and scans. Elements are combined in the order of the ranks, or by a fixed tree, so a
+//! result has the same bits on every PE and on every run.
 
 use core::marker::PhantomData;
 use core::ops::Range;
 
-use oxshmem_arch::{Group, Quad, Thread, fence_release, load_shared, pin_here, store_shared};
+use oxshmem_arch::{
+    Group, IS_GPU, Quad, Thread, fence_release, load_shared, pin_here, store_shared,
+};
 
 use super::combine::{Combine, Results};
 use super::letters::{Payloads, packs_into_pieces};
@@ -190,6 +192,9 @@ impl<T: Transport> Context<T> {
                     ranks,
                 );
             }
+            if matches!(results, Results::Total(_)) && self.is_for_tree(reduction) {
+                return self.reduce_by_tree(group, reduction, reduction.tag());
+            }
             let tag = reduction.tag().at(dest).at(source);
             if matches!(results, Results::Total(_)) && self.is_for_swapping(reduction) {
                 return self.reduce_by_swapping(group, reduction, tag);
@@ -241,7 +246,10 @@ impl<T: Transport> Context<T> {
         let &Reduction { team, operator, .. } = reduction;
         let (dest, source) = (reduction.dest.add(part.start), reduction.source.add(part.start));
         let mapped = |address: Sym<E>, rank: u32| self.direct(address, team.pe(rank));
-        if !T::ALWAYS_DIRECT && (0..team.size()).any(|rank| mapped(source, rank).is_none()) {
+        let is_unmapped = |rank| mapped(source, rank).is_none();
+        // The first test lets a kernel that is only for such teams leave out the rest.
+        if !T::ALWAYS_DIRECT && (IS_GPU && team.spans_nodes() || (0..team.size()).any(is_unmapped))
+        {
             // SAFETY: the caller's promise.
             return unsafe {
                 self.combine_unmapped(

@@ -2,7 +2,7 @@
 
 use core::marker::PhantomData;
 
-use oxshmem_arch::{Group, copy};
+use oxshmem_arch::{Group, IS_GPU, copy};
 
 use super::combine::{Combine, Results};
 use super::reduce::{Reduction, Scan};
@@ -15,7 +15,9 @@ impl<T: Transport> Context<T> {
     #[inline(always)]
     pub(super) fn is_for_swapping<E>(&self, reduction: &Reduction<'_, E, impl Sized>) -> bool {
         let &Reduction { team, dest, source, count, .. } = reduction;
+        // A kernel is better off without the code.
         !T::ALWAYS_DIRECT
+            && !IS_GPU
             && team.mates() > 0
             && team.size() == 2
             && dest != source

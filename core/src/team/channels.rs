@@ -72,9 +72,20 @@ impl Channels {
         index: usize,
         members: PeSet,
     ) -> Option<Team> {
+        self.team_on_nodes(context, index, members, context.transport().node_size())
+    }
+
+    /// As [`Channels::team`], for another transport than the context's, which has this
+    /// [`Transport::node_size`].
+    pub fn team_on_nodes(
+        &self,
+        context: &Context<impl Transport>,
+        index: usize,
+        members: PeSet,
+        node_size: Option<u32>,
+    ) -> Option<Team> {
         let channel = self.first.add(index * self.layout.bytes());
         let rank = members.rank_of(context.my_pe())?;
-        let node_size = context.transport().node_size();
         Some(Team::over_channel(
             members,
             rank,

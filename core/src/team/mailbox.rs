@@ -103,6 +103,12 @@ impl Tag {
 }
 
 impl Team {
+    /// The bytes of payload that a slot has room for.
+    #[inline(always)]
+    pub(crate) fn slot_payload(&self) -> usize {
+        self.slot_bytes as usize / size_of::<u64>() * PIECE_BYTES
+    }
+
     /// Whether payloads of `bytes` are better sent as letters by a group of type `G`.
     #[inline(always)]
     pub(crate) fn fits_letter<G: Group>(&self, bytes: usize) -> bool {
@@ -200,14 +206,14 @@ impl<T: Transport, G: Group> Mailbox<'_, T, G> {
 
     /// Makes port 0 use `slot`, and reach `distance` ranks.
     #[inline(always)]
-    pub(super) fn aim(&mut self, slot: u32, distance: u32) -> &mut Self {
+    pub(crate) fn aim(&mut self, slot: u32, distance: u32) -> &mut Self {
         (self.first_port, self.distance) = (slot, distance);
         self
     }
 
     /// Whether this lane has had no fault.
     #[inline(always)]
-    pub(super) fn is_sound(&self) -> bool {
+    pub(crate) fn is_sound(&self) -> bool {
         self.result.is_ok()
     }
 

@@ -136,7 +136,8 @@ impl Team {
         Self { state: self.state.add(shift), letter_bytes: 0, ..self }
     }
 
-    /// This team with other local memory, aligned to 16, to reduce in. It has no `alltoallv`.
+    /// This team with other local memory, aligned to 16, to reduce in. It has no `alltoallv`, unless that
+    /// memory is symmetric and lies after the channel.
     #[must_use]
     pub fn with_work_area(self, work: *mut [u8]) -> Self {
         Self { work_bytes: work.len().min(1 << 30) as u32, work: work.cast(), ..self }
@@ -194,6 +195,12 @@ impl Team {
     #[inline(always)]
     pub(crate) fn mates(&self) -> u32 {
         self.mates.into()
+    }
+
+    /// Whether some members have a network between them. All members have the same answer.
+    #[inline(always)]
+    pub fn spans_nodes(&self) -> bool {
+        self.mates > 0
     }
 
     #[inline(always)]
