@@ -31,6 +31,9 @@ fn compile_library() {
         kernels = kernels.feature("sdma");
     }
     kernels.build();
+    if cfg!(feature = "ro") {
+        kernels.feature("ro").name("far_library").build();
+    }
 }
 
 fn main() -> Result<(), Box<dyn Error>> {

@@ -1,11 +1,23 @@
 # shellcheck shell=bash
-# Kernels and host calls on GPU heaps through reverse offload. The machine needs libfabric.
+# Kernels, stream calls and host calls on GPU heaps through reverse offload, from Rust and from C++.
+# The machine needs libfabric and nvcc.
 
 pack() {
-    install -s "$(test_binary --release --no-default-features --features cuda -p oxshmem-conformance --test gpu_network)" "$PACK/test-network"
+    local messages=$PACK/network-build.json
+    local build=(--release --no-default-features --features cuda -p oxshmem-conformance --test gpu_network)
+    install -s "$(test_binary "${build[@]}")" "$PACK/test-network"
+    cargo test --no-run --message-format=json "${build[@]}" >"$messages"
+    cp "$(grep -o '[^"]*/oxshmem-conformance-[^"/]*/out' "$messages" | tail -n 1)/conformance_ro.ptx" "$PACK"
+    rm "$messages"
+    cargo xtask install --prefix "$PACK/network" --features cuda
+    cp -r tests/rocshmem "$PACK/network/tests"
 }
 
 run() {
-    # The driver takes minutes to compile the suite.
-    check 1800 test-network --ignored --test-threads=1 --nocapture
+    local capability
+    capability=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader --id=0)
+    # The driver would take minutes to compile the suite, on one core and in each test.
+    check 600 ptxas "-arch=sm_${capability/./}" --split-compile 0 conformance_ro.ptx -o conformance_ro.cubin
+    check 300 env SUITE_CUBIN="$PWD/conformance_ro.cubin" test-network --ignored --test-threads=1 --nocapture
+    check 600 env PATH="$PWD/network/bin:$PATH" network/tests/network.sh
 }

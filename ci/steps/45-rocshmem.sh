@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # rocSHMEM's C++ interface against an installed tree: host programs run and, in full, kernels are
 # compiled, linked and inspected for both vendors. ci/gpu runs the kernels.
-need_debian g++ cmake make openmpi-bin libopenmpi-dev
+need_debian libfabric1 g++ cmake make openmpi-bin libopenmpi-dev
 
 tests=$PWD/tests/rocshmem
 work=$CARGO_TARGET_DIR/rocshmem-tests

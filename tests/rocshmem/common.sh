@@ -23,3 +23,12 @@ compile_each() {
     mkdir -p "$1"
     (cd "$1" && printf '%s\0' "$TESTS"/device/*.cu | xargs -0 -n 1 -P "$(nproc)" "${@:2}" -c)
 }
+
+failures=0
+
+# passes N_PES PROGRAM...: runs a job, and counts it if it fails.
+passes() {
+    local started=$SECONDS
+    timeout -k 5 "${LIMIT:-90}" oxshmem run -n "$@" || { failures=$((failures + 1)); echo -n "FAILED: "; }
+    echo "${ROCSHMEM_HEAP_ALLOCATOR_TYPE:-} $* in $((SECONDS - started)) s"
+}

@@ -8,9 +8,16 @@ compile_each cuda "${nvcc[@]}" -arch=sm_90
 "${nvcc[@]}" -arch=sm_90 cuda/*.o -o device-tests
 "${nvcc[@]}" -arch=sm_75 "$TESTS/programs/minimal.cu" -o minimal
 
-"${nvcc[@]}" -arch=sm_90 -cubin -Xptxas -v "$TESTS/programs/registers.cu" 2>registers.txt
-awk '/Compiling entry/ { name = $7 } /Used [0-9]+ registers/ { seen++; if ($5 > 64) { print name, $5; bad = 1 } }
-     END { exit bad || !seen }' registers.txt || fail "these calls do not fit a block of 1024 threads"
+# fits ARGUMENT...: the kernels of registers.cu fit a block of 1024 threads.
+fits() {
+    "${nvcc[@]}" -arch=sm_90 -cubin -Xptxas -v "$@" "$TESTS/programs/registers.cu" 2>registers.txt
+    awk '/Compiling entry/ { name = $7 } /Used [0-9]+ registers/ { seen++; if ($5 > 64) { print name, $5; bad = 1 } }
+         END { exit bad || !seen }' registers.txt || fail "these calls do not fit a block of 1024 threads"
+}
+fits
+# Transfers and barriers need no limit, although they have the network's code.
+short=(ctx_{putmem,getmem,putmem_signal,barrier}{,_wave,_wg})
+fits -maxrregcount=255 --entries "$(IFS=,; echo "${short[*]}")"
 
 # Device code from another build.
 mkdir -p other

@@ -5,14 +5,6 @@ source "$(dirname "$0")/common.sh"
 nvcc=(oxshmem cc --language cuda -std=c++17 -O3 -arch=native)
 programs=$TESTS/programs
 export OXSHMEM_TIMEOUT=${OXSHMEM_TIMEOUT:-20} ROCSHMEM_HEAP_SIZE=256M
-failures=0
-
-# passes N_PES PROGRAM...
-passes() {
-    local started=$SECONDS
-    timeout -k 5 "${LIMIT:-90}" oxshmem run -n "$@" || { failures=$((failures + 1)); echo -n "FAILED: "; }
-    echo "${ROCSHMEM_HEAP_ALLOCATOR_TYPE:-} $* in $((SECONDS - started)) s"
-}
 
 compile_each whole "${nvcc[@]}" &
 compile_each relocatable "${nvcc[@]}" -rdc=true &

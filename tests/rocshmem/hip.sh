@@ -29,8 +29,10 @@ inspect() {
     if $has_real_calls; then
         grep -q oxshmem_put_signal_wave symbols.txt || fail "$1 has no real calls"
     else
-        ! grep -E 'oxshmem_(put|get|p_|g_|atomic|post|wait|fence|quiet|my_pe)' symbols.txt || fail "$1 has these calls"
+        ! grep -E ' oxshmem_(put|get|p_|g_|atomic|post|wait|fence|quiet|my_pe)' symbols.txt | grep -v '_far$' ||
+            fail "$1 has these calls"
     fi
+    grep -q ' oxshmem_.*_far$' symbols.txt || fail "$1 does not have the network's code out of line"
     llvm-readelf-22 --notes "$1" >notes.txt
     ! grep -E 'wavefront_size:' notes.txt | grep -v " $3$" || fail "$1 is not all wave $3"
     ! grep -E 'max_flat_workgroup_size:' notes.txt | grep -v ' 1024$' || fail "$1 does not fit 1024 lanes"

@@ -9,6 +9,7 @@ cmake --build cmake >/dev/null
 for n_pes in 1 2 3 8; do
     timeout 100 oxshmem run -n "$n_pes" cmake/api
 done
+ROCSHMEM_BACKEND=ro ROCSHMEM_DISABLE_MIXED_IPC=1 timeout 100 oxshmem run -n 3 cmake/api
 
 oshc++ "${strict[@]}" "$TESTS/host/unique_id.cpp" -o unique_id
 ROCSHMEM_BOOTSTRAP_SOCKET_IFNAME=lo ./unique_id

@@ -23,8 +23,8 @@ use core::ffi::c_void;
 
 #[cfg(feature = "std")]
 pub use host::{
-    Direction, Endpoint, Error, Event, HostSpace, Idle, Key, Limits, Lost, Network, Relay, Space,
-    Traffic, Transfer, everywhere,
+    Carry, Direction, Endpoint, Error, Event, Flow, HostSpace, Idle, Key, Limits, Lost, Network,
+    Relay, Space, Traffic, Transfer, everywhere,
 };
 #[cfg(feature = "ofi")]
 pub use ofi::Ofi;

@@ -168,7 +168,7 @@ pub enum Record<Data> {
     Post(Place, Update),
     /// Apply this update, and answer with the earlier value as 8 bytes.
     Fetch(Place, Update),
-    /// The answer to the oldest get or fetch that has none yet.
+    /// The next bytes of the answer to the oldest get or fetch that lacks some.
     Answer(Data),
     /// Say how RDMA reaches the segment that holds this place.
     Locate(Place),

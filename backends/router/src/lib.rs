@@ -8,7 +8,7 @@ use core::borrow::Borrow;
 
 use oxshmem_core::{PeSet, Transport};
 use oxshmem_ipc::Ipc;
-pub use routed::{Routed, Routes};
+pub use routed::{Routed, Routes, out_of_line};
 
 /// The host's transport: the mapped PEs, and `Far`, which reaches the others.
 ///

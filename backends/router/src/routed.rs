@@ -2,7 +2,7 @@
 
 use core::borrow::Borrow;
 
-use oxshmem_core::arch::fence_release;
+use oxshmem_core::arch::{IS_GPU, fence_release};
 use oxshmem_core::{Atomic, AtomicOp, Completion, Group, Result, Signal, Sym, Transport};
 
 /// Says which of two transports reaches each PE.
@@ -43,6 +43,14 @@ pub unsafe trait Routes {
 
     /// The job's [`Transport::node_size`].
     fn node_size(&self) -> Option<u32>;
+
+    /// Runs a `path` that the PEs of [`Routes::near_rank`] never take, apart from the caller's code.
+    #[inline(always)]
+    fn aside<T>(&self, path: impl FnOnce(&Self) -> T) -> T {
+        core::hint::cold_path();
+        // In a kernel a call costs registers and a stack, so each route says what is worth one.
+        if IS_GPU { path(self) } else { out_of_line(move || path(self)) }
+    }
 }
 
 /// The transport that follows some [`Routes`].
@@ -50,12 +58,10 @@ pub unsafe trait Routes {
 #[repr(transparent)]
 pub struct Routed<R>(pub R);
 
-/// Runs a path that mapped, consecutive PEs never take.
-#[cfg_attr(unix, cold, inline(never))]
-// In a kernel, the far transport itself chooses what is worth a call.
-#[cfg_attr(not(unix), inline(always))]
-fn out_of_line<R>(path: impl FnOnce() -> R) -> R {
-    core::hint::cold_path();
+/// Runs `path` in a function of its own.
+#[cold]
+#[inline(never)]
+pub fn out_of_line<T>(path: impl FnOnce() -> T) -> T {
     path()
 }
 
@@ -66,17 +72,20 @@ macro_rules! route {
             let $transport = $routed.0.near();
             $call
         } else {
-            out_of_line(move || match $routed.0.scattered_rank($pe) {
-                Some($pe) => {
-                    let $transport = $routed.0.near();
-                    $call
-                }
-                None => {
-                    let far = $routed.0.far();
-                    let $transport: &R::Far = far.borrow();
-                    $call
-                }
-            })
+            $routed.0.aside(
+                #[inline(always)]
+                move |routes| match routes.scattered_rank($pe) {
+                    Some($pe) => {
+                        let $transport = routes.near();
+                        $call
+                    }
+                    None => {
+                        let far = routes.far();
+                        let $transport: &R::Far = far.borrow();
+                        $call
+                    }
+                },
+            )
         }
     };
 }
@@ -85,8 +94,8 @@ macro_rules! route {
 macro_rules! route_atomic {
     ($routed:ident, $pe:ident, $transport:ident => $call:expr) => {
         if $routed.0.far_has_atomics() {
-            out_of_line(move || {
-                let far = $routed.0.far();
+            $routed.0.aside(#[inline(always)] move |routes| {
+                let far = routes.far();
                 let $transport: &R::Far = far.borrow();
                 $call
             })
@@ -99,7 +108,14 @@ macro_rules! route_atomic {
 impl<R: Routes> Routed<R> {
     #[inline(always)]
     fn if_far(&self, call: impl FnOnce(&R::Far) -> Result<()>) -> Result<()> {
-        if self.0.has_far() { out_of_line(|| call(self.0.far().borrow())) } else { Ok(()) }
+        if self.0.has_far() {
+            self.0.aside(
+                #[inline(always)]
+                |routes| call(routes.far().borrow()),
+            )
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -186,17 +202,20 @@ unsafe impl<R: Routes> Transport for Routed<R> {
             if self.0.far_has_atomics()
                 && let Some(rank) = self.0.near_rank(pe).or_else(|| self.0.scattered_rank(pe))
             {
-                return out_of_line(move || {
-                    self.0.near().put(group, dest, source, bytes, rank, completion)?;
-                    group.sync();
-                    if !group.is_leader() {
-                        return Ok(());
-                    }
-                    self.0.near().fence()?;
-                    // The payload is visible before the far transport is asked for the signal.
-                    fence_release();
-                    self.0.far().borrow().post_atomic(signal.word, signal.update(), pe)
-                });
+                return self.0.aside(
+                    #[inline(always)]
+                    move |routes| {
+                        routes.near().put(group, dest, source, bytes, rank, completion)?;
+                        group.sync();
+                        if !group.is_leader() {
+                            return Ok(());
+                        }
+                        routes.near().fence()?;
+                        // The payload is visible before the far transport is asked for the signal.
+                        fence_release();
+                        routes.far().borrow().post_atomic(signal.word, signal.update(), pe)
+                    },
+                );
             }
             route!(self, pe, via => via.put_signal(group, dest, source, bytes, signal, pe, completion))
         }
@@ -224,7 +243,7 @@ unsafe impl<R: Routes> Transport for Routed<R> {
     fn progress(&self) {
         self.0.near().progress();
         if self.0.has_far() {
-            out_of_line(|| self.0.far().borrow().progress());
+            self.0.aside(|routes| routes.far().borrow().progress());
         }
     }
 

@@ -326,10 +326,12 @@ impl Port {
         access: Access,
         file: BorrowedFd<'_>,
     ) -> Result<Region, Error> {
-        let (address, file, flags) = (memory.addr() as u64, file.as_raw_fd(), access.flags() as c_int);
+        let (address, file, flags) =
+            (memory.addr() as u64, file.as_raw_fd(), access.flags() as c_int);
         // SAFETY: the caller's promise.
         unsafe {
-            let region = sys::ibv_reg_dmabuf_mr(self.domain(), 0, memory.len(), address, file, flags);
+            let region =
+                sys::ibv_reg_dmabuf_mr(self.domain(), 0, memory.len(), address, file, flags);
             self.region("ibv_reg_dmabuf_mr", region, memory)
         }
     }

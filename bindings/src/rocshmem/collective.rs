@@ -6,7 +6,7 @@ use oxshmem_abi::{ContextHandle, TeamHandle, typed};
 use oxshmem_core::arch::Word;
 use oxshmem_core::{Element, Operator, PeSet, RootDest, Thread};
 
-use super::session::{address, holder, session, world};
+use super::session::{address, holder, session, settled, world};
 use super::{rma, wait};
 use crate::address::Pointer;
 use crate::call::Call;
@@ -14,14 +14,14 @@ use crate::collective::on;
 use crate::state;
 
 pub unsafe fn barrier(_: ContextHandle, team: TeamHandle, call: Call) {
-    if let Some(team) = session(call).teams.find(team, call) {
+    if let Some(team) = settled(call).teams.find(team, call) {
         // SAFETY: the program's promise.
         unsafe { on::barrier(team.host().raw(), call) }
     }
 }
 
 pub unsafe fn sync(team: TeamHandle, call: Call) {
-    if let Some(team) = session(call).teams.find(team, call) {
+    if let Some(team) = settled(call).teams.find(team, call) {
         // SAFETY: the program's promise.
         unsafe { on::sync(team.host().raw(), call) }
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use oxshmem_abi::code::{ERROR, SUCCESS};
 use oxshmem_abi::{ContextHandle, TeamHandle};
 
-use super::session::{current, session};
+use super::session::{current, session, settled};
 use crate::call::Call;
 use crate::context::{self, DefaultContext};
 
@@ -34,15 +34,15 @@ pub fn team(context: ContextHandle, _: Call) -> TeamHandle {
     context.team()
 }
 
-/// Operations on a GPU heap are complete when they return, so this is for the host heap.
+/// Operations on a GPU heap are complete when they return, so this is for kernels and the host heap.
 pub fn fence(_: ContextHandle, call: Call) {
-    session(call);
+    settled(call);
     context::fence(DefaultContext, call);
 }
 
 #[inline(always)]
 pub fn quiet(_: ContextHandle, call: Call) {
-    session(call);
+    settled(call);
     context::quiet(DefaultContext, call);
 }
 

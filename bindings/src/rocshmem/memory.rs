@@ -5,7 +5,7 @@ use std::ptr::{self, NonNull};
 use oxshmem::Error;
 use oxshmem_abi::code::{ERROR, SUCCESS};
 
-use super::session::{current, holder, session, world};
+use super::session::{current, holder, session, settled, world};
 use crate::call::Call;
 use crate::ending;
 use crate::memory::{self as host, or_null, refusal};
@@ -16,6 +16,7 @@ const ALIGNMENT: usize = 128;
 fn allocate(size: usize, align: usize, zeroed: bool, call: Call) -> *mut u8 {
     let device = &session(call).device;
     if size == 0 {
+        settled(call);
         call.expect(world(call).barrier_all());
         return ptr::null_mut();
     }

@@ -8,6 +8,7 @@ use oxshmem::gpu::{Buffer, GpuWorld};
 use oxshmem::raw::RawTeam;
 use oxshmem::{Error, MAX_TEAMS, Settings};
 use oxshmem_abi::code::{ERROR, SUCCESS};
+use oxshmem_abi::far::Near;
 use oxshmem_abi::{State, TeamHandle};
 
 use super::session::{self, Device, session};
@@ -31,6 +32,7 @@ pub type Fill = unsafe extern "C" fn(*const State, usize, *mut u8) -> *const c_c
 
 struct Module {
     fill: Fill,
+    has_network: bool,
     is_filled: bool,
 }
 
@@ -54,6 +56,10 @@ impl Tables {
             teams: memory.as_ptr().wrapping_add(size_of::<State>()).cast(),
             pool: memory.as_ptr().wrapping_add(pool_start).cast(),
             pool_size: pool_size as u32,
+            near: match gpu.is_networked() {
+                true => Near::only(gpu.shared_team().members(), gpu.device().my_pe()),
+                false => Near::ALL,
+            },
         };
         // SAFETY: the memory has room for both.
         unsafe {
@@ -119,8 +125,19 @@ fn fill_unfilled(Device { tables, world }: &Device) -> Result<(), String> {
     outcome.and(world.stream().synchronize().map_err(|error| error.to_string()))
 }
 
+/// Ends the PE if the job needs the network and a module was compiled without.
+fn require_network(device: &Device, call: Call) {
+    if device.world.is_networked() && modules().iter().any(|module| !module.has_network) {
+        call.fail(format_args!(
+            "the job needs the network, but device code was compiled with OXSHMEM_NO_NETWORK; \
+             rebuild the program without that"
+        ));
+    }
+}
+
 /// Gives every module the state of a new world.
 pub fn fill_all(device: &Device, call: Call) {
+    require_network(device, call);
     modules().iter_mut().for_each(|module| module.is_filled = false);
     if let Err(reason) = fill_unfilled(device) {
         call.fail(format_args!("cannot load the program's device code: {reason}"));
@@ -135,14 +152,15 @@ pub fn fill_latecomers(device: &Device) {
     }
 }
 
-pub unsafe fn add(build: *const u8, fill: Fill, call: Call) {
+pub unsafe fn add(build: *const u8, has_network: i32, fill: Fill, call: Call) {
     // SAFETY: the header passes a string literal.
     let build = unsafe { CStr::from_ptr(build.cast()) };
     if build.to_bytes() != own_build().as_bytes() {
         call.fail(format_args!("{}", mismatch(build)));
     }
-    modules().push(Module { fill, is_filled: false });
+    modules().push(Module { fill, has_network: has_network != 0, is_filled: false });
     if let Some(device) = session::current().and_then(|session| session.device.as_ref()) {
+        require_network(device, call);
         _ = fill_unfilled(device);
     }
 }

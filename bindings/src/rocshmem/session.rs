@@ -60,6 +60,14 @@ pub fn session(call: Call) -> &'static Session {
     session
 }
 
+/// The session, once all that kernels have sent is complete. In a job of one node it is when they
+/// end, and programs count on that.
+pub fn settled(call: Call) -> &'static Session {
+    let session = session(call);
+    session.device.iter().for_each(|device| call.expect(device.world.complete_kernels()));
+    session
+}
+
 /// The GPU, for a call that needs one.
 pub fn gpu(call: Call) -> &'static GpuWorld {
     match &session(call).device {

@@ -142,6 +142,7 @@ pub unsafe fn finalize(call: Call) {
             // Kernels may still be using the heap, or may have failed unnoticed.
             let finished = gpu.gpu().synchronize();
             call.expect(gpu.check_job().and(finished.map_err(Error::from)));
+            call.expect(gpu.complete_kernels());
             call.expect(world(call).barrier_all());
         }
         // SAFETY: the program makes no other call during its last finalize.

@@ -159,10 +159,13 @@ pub unsafe fn take_in_turn(counter: *mut u64, count: u32) -> u64 {
     let (mut before, mut total) = (0, count);
     if is_together {
         total = 0;
-        for bit in 0..12 {
+        let mut bit = 0;
+        while processor::vote(lanes, count >> bit != 0) != 0 {
+            bit = processor::keep_rolled(bit);
             let have_it = processor::vote(lanes, count >> bit & 1 != 0);
             before += (have_it & below).count_ones() << bit;
             total += have_it.count_ones() << bit;
+            bit += 1;
         }
     }
     let adds = !is_together || lanes & below == 0;

@@ -7,10 +7,10 @@ use crate::error::{self, Error};
 use crate::toolchain::Toolchain;
 use crate::{Kernels, Target, amd, cargo};
 
-/// Each exported function is to be whole in itself, and to branch only in ways that a later
-/// compiler can fold once it knows the arguments.
+/// Each exported function is to be whole in itself, apart from what is `#[inline(never)]`, and to
+/// branch only in ways that a later compiler can fold once it knows the arguments.
 const SELF_CONTAINED: [&str; 3] = [
-    "-Cllvm-args=-force-remove-attribute=noinline",
+    "-Cllvm-args=-inline-cold-callsite-threshold=1000000",
     "-Cllvm-args=-inline-threshold=1000000",
     "-Cjump-tables=no",
 ];

@@ -31,6 +31,8 @@ use core::ops::Deref;
 pub use oxshmem_core::arch::{Wave, Workgroup, grid};
 pub use oxshmem_core::*;
 pub use oxshmem_ipc::HDP_FLUSH_ADDRESS;
+#[cfg(all(feature = "ro", not(unix)))]
+pub use routed::{CompactRoute, InlinedRoute};
 
 /// The transport to mapped PEs. The feature `sdma` gives its long copies to the GPU's copy engines.
 pub type Mapped = cfg_select! {

@@ -5,24 +5,34 @@ use core::borrow::Borrow;
 use oxshmem_core::arch::{Workgroup, grid};
 use oxshmem_core::{Group, Sym, Transport};
 use oxshmem_ro::ring::{Link, Ring};
-use oxshmem_router::{Routed, Routes};
+use oxshmem_router::{Routed, Routes, out_of_line};
 
 use crate::{LINK_ADDRESS, Mapped};
 
-pub type Route = Routed<KernelRoutes>;
+/// Has the code for mapped PEs in the caller, and calls that for the others.
+pub type Route = Routed<KernelRoutes<true, false>>;
+/// As [`Route`](crate::Route), with all code in the caller. A call costs NVIDIA kernels registers.
+pub type InlinedRoute = Routed<KernelRoutes<true, true>>;
+/// As [`Route`](crate::Route), with all transfers as calls, for code that has many.
+pub type CompactRoute = Routed<KernelRoutes<false, false>>;
 
 /// Loads and stores for the PEs that are mapped, and the far transport for those whose window is null.
 ///
 /// It finds that through the PE's window, so the host passes the same bytes to all kernels.
 #[derive(Clone, Copy, Debug)]
 #[repr(transparent)]
-pub struct KernelRoutes(Mapped);
+pub struct KernelRoutes<const INLINES_NEAR: bool, const INLINES_FAR: bool>(Mapped);
 
 /// Its name is [`NETWORK_MARK`](crate::NETWORK_MARK).
 #[unsafe(no_mangle)]
 extern "gpu-kernel" fn oxshmem_can_use_network() {}
 
-impl KernelRoutes {
+impl<const INLINES_NEAR: bool, const INLINES_FAR: bool> KernelRoutes<INLINES_NEAR, INLINES_FAR> {
+    #[inline(always)]
+    fn is_mapped(&self, pe: u32) -> bool {
+        self.0.direct(Sym::at_offset(0), pe).is_some_and(|window| !window.is_null())
+    }
+
     #[inline(always)]
     fn link(&self) -> *mut Link {
         // SAFETY: the host fills the word before any kernel runs.
@@ -32,7 +42,9 @@ impl KernelRoutes {
 
 // SAFETY: the table and the link are filled before any kernel runs. The owner's GPU applies the
 // ring's atomics.
-unsafe impl Routes for KernelRoutes {
+unsafe impl<const INLINES_NEAR: bool, const INLINES_FAR: bool> Routes
+    for KernelRoutes<INLINES_NEAR, INLINES_FAR>
+{
     type Near = Mapped;
     type Far = Ring;
 
@@ -43,7 +55,12 @@ unsafe impl Routes for KernelRoutes {
 
     #[inline(always)]
     fn near_rank(&self, pe: u32) -> Option<u32> {
-        self.0.direct(Sym::at_offset(0), pe).is_some_and(|window| !window.is_null()).then_some(pe)
+        (INLINES_NEAR && self.is_mapped(pe)).then_some(pe)
+    }
+
+    #[inline(always)]
+    fn scattered_rank(&self, pe: u32) -> Option<u32> {
+        (!INLINES_NEAR && self.is_mapped(pe)).then_some(pe)
     }
 
     #[inline(always)]
@@ -61,5 +78,12 @@ unsafe impl Routes for KernelRoutes {
     #[inline(always)]
     fn node_size(&self) -> Option<u32> {
         None
+    }
+
+    #[inline(always)]
+    fn aside<T>(&self, path: impl FnOnce(&Self) -> T) -> T {
+        // A copy, since an address would move the caller's whole context from registers to its stack.
+        let routes = *self;
+        if INLINES_FAR { path(self) } else { out_of_line(move || path(&routes)) }
     }
 }

@@ -1,12 +1,35 @@
 //! The entry points. A fault reaches the host through the job's board.
 
-use oxshmem_kernels::{Crew, Device, Sym, Team, Workgroup, grid};
+use oxshmem_kernels::{Group, Sym, Team, Workgroup};
 
 use crate::{Movement, Packed, Transfer, Update};
 
+cfg_select! {
+    // These kernels have one block, and only get teams that span nodes.
+    feature = "ro" => {
+        type Device = oxshmem_kernels::Device<oxshmem_kernels::CompactRoute>;
+
+        #[inline(always)]
+        fn crew() -> impl Group {
+            Workgroup
+        }
+    }
+    _ => {
+        use oxshmem_kernels::{Crew, Device, grid};
+
+        #[inline(always)]
+        fn crew() -> impl Group {
+            Crew { group: Workgroup, index: grid::workgroup(), count: grid::workgroups() }
+        }
+    }
+}
+
+/// Lets the compiler leave out the code for teams that this build never gets.
 #[inline(always)]
-fn crew() -> Crew<Workgroup> {
-    Crew { group: Workgroup, index: grid::workgroup(), count: grid::workgroups() }
+unsafe fn suitable(team: &Team) -> &Team {
+    // SAFETY: the host chooses the build by the team.
+    unsafe { core::hint::assert_unchecked(!cfg!(feature = "ro") || team.spans_nodes()) };
+    team
 }
 
 macro_rules! kernels {
@@ -25,14 +48,14 @@ macro_rules! kernels {
 kernels! {
     oxshmem_update(update: Update) => update.run();
     oxshmem_transfer(device: Device, transfer: Transfer) => transfer.run(&device, crew());
-    oxshmem_move(device: Device, team: Team, movement: Movement) => movement.run(&device, crew(), &team);
+    oxshmem_move(device: Device, team: Team, movement: Movement) => movement.run(&device, crew(), suitable(&team));
 }
 
 macro_rules! reductions {
     ($($name:ident: $word:ty),*) => {
         kernels! {$(
             $name(device: Device, team: Team, operator: Packed, dest: Sym<$word>, source: Sym<$word>, count: usize)
-                => device.reduce(crew(), &team, operator, dest, source, count);
+                => device.reduce(crew(), suitable(&team), operator, dest, source, count);
         )*}
     };
 }

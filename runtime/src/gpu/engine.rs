@@ -26,7 +26,7 @@ pub(super) struct Engine {
     /// Set at start-up, if only to why there are none.
     #[cfg(feature = "sdma")]
     pub(super) copy_engines: OnceLock<Result<super::sdma::CopyEngines, String>>,
-    gpu: Gpu,
+    pub(super) gpu: Gpu,
     copies: Stream,
     bounce: Mutex<HostBuffer>,
     /// Apart from the copies, since an update may have to wait for a place on the GPU. The buffer
@@ -37,6 +37,8 @@ pub(super) struct Engine {
     stalls: Stalls,
     pub(super) flusher: Option<Flusher>,
     pub(super) library: Library,
+    /// The kernels for PEs and teams that are not mapped, if there are any.
+    pub(super) far_library: Option<Library>,
     /// Where each PE's window starts, or zero if it is not mapped.
     pub(super) windows: Vec<usize>,
     pub(super) memory: Arc<dyn GpuMemory>,
@@ -69,6 +71,7 @@ impl Engine {
             stalls: Stalls::watch(&world.bootstrap)?,
             flusher: None,
             library,
+            far_library: None,
             windows,
             memory,
             _table: table,
@@ -99,7 +102,7 @@ impl Engine {
         self.drain_copy_engines()?;
         #[cfg(feature = "ro")]
         if let Some(far) = self.far.get() {
-            return far.relay.quiet();
+            return far.complete_kernels(self);
         }
         Ok(())
     }

@@ -6,6 +6,12 @@ const CODE: &[(&str, &[u8])] = cfg_select! {
     any(feature = "cuda", feature = "hip") => include!(concat!(env!("OUT_DIR"), "/library.rs")),
     _ => &[],
 };
+const FAR_CODE: &[(&str, &[u8])] = cfg_select! {
+    all(feature = "ro", any(feature = "cuda", feature = "hip")) => {
+        include!(concat!(env!("OUT_DIR"), "/far_library.rs"))
+    }
+    _ => &[],
+};
 
 /// A block with more lanes would find a place less easily beside a user's kernel.
 const MOST_LANES: u32 = 512;
@@ -46,11 +52,25 @@ pub(super) struct Library {
 impl Library {
     /// `sharers` PEs use this GPU.
     pub(super) fn load(gpu: &Gpu, sharers: u32) -> Result<Self, GpuError> {
+        Self::load_from(CODE, gpu, sharers, u32::MAX)
+    }
+
+    /// The kernels that use the network. One block feeds that, since copy engines move long data.
+    pub(super) fn load_far(gpu: &Gpu, sharers: u32) -> Result<Self, GpuError> {
+        Self::load_from(FAR_CODE, gpu, sharers, 1)
+    }
+
+    fn load_from(
+        code: &[(&str, &[u8])],
+        gpu: &Gpu,
+        sharers: u32,
+        limit: u32,
+    ) -> Result<Self, GpuError> {
         // SAFETY: the build script made the code.
-        let module = unsafe { gpu.load(CODE) }?;
+        let module = unsafe { gpu.load(code) }?;
         let kernel = |name: &str, most_blocks: &dyn Fn(u32) -> u32| {
             let function = module.function(name)?;
-            let most_blocks = most_blocks(function.resident_blocks(MOST_LANES, 0)?).max(1);
+            let most_blocks = most_blocks(function.resident_blocks(MOST_LANES, 0)?).clamp(1, limit);
             Ok(Kernel { function, most_blocks })
         };
         // A collective's blocks wait. Half of the GPU leaves room for another on a second stream,

@@ -35,12 +35,13 @@ mod route;
 mod sdma;
 mod stalls;
 mod stream;
+mod teams;
 mod vec;
 
 use std::sync::{Arc, Mutex};
 
 pub use host::Host;
-use oxshmem_core::{ChannelLayout, Channels, Context, Sym};
+use oxshmem_core::{Context, Sym};
 pub use oxshmem_gpu::{
     Arguments, Buffer, Error as GpuError, Event, Function, Gpu, Module, Shape, Sharing, Stream,
     Vendor,
@@ -59,8 +60,7 @@ use crate::raw::RawTeam;
 pub use crate::settings::HeapKind;
 use crate::{Error, Result, Team};
 use engine::Engine;
-
-const LAYOUT: ChannelLayout = ChannelLayout::GPU;
+use teams::{KernelTeams, LAYOUT};
 
 /// What a GPU world's buffers keep alive.
 struct Shared {
@@ -82,7 +82,7 @@ pub struct GpuWorld {
     shared: Arc<Shared>,
     heap: Arc<SymmetricHeap>,
     kind: HeapKind,
-    channels: Channels,
+    teams: KernelTeams,
     everyone: GpuTeam,
     mapped: RawTeam,
     registered: Mutex<raw::Registered>,
@@ -110,6 +110,11 @@ impl GpuWorld {
     /// The kind of memory that the heap is.
     pub fn heap_kind(&self) -> HeapKind {
         self.kind
+    }
+
+    /// Whether kernels reach this heap on some PE through a network.
+    pub fn is_networked(&self) -> bool {
+        self.engine().far_library.is_some()
     }
 
     /// The team of all PEs.
@@ -142,9 +147,8 @@ impl GpuWorld {
         self.require_own(&team)?;
         let index = team.context.shared.channels.index_of(&team.raw);
         self.wipe(Sym::at_offset(index * LAYOUT.bytes()), LAYOUT.bytes(), &team)?;
-        let device = self.channels.team(&self.shared.device, index, team.raw.members());
         Ok(GpuTeam {
-            device: device.expect("this PE is a member"),
+            device: self.teams.team(&self.shared.device, index, team.raw.members()),
             host: Arc::new(team),
             shared: self.shared.clone(),
         })
@@ -192,6 +196,11 @@ impl GpuWorld {
         self.check_job()?;
         // Peers may be waiting for what a kernel that crashed was to send.
         Ok(finished.inspect_err(|error| _ = self.engine().fail(error.clone()))?)
+    }
+
+    /// Completes what kernels have sent through the network so far, without waiting for them to end.
+    pub fn complete_kernels(&self) -> Result<()> {
+        self.engine().complete_kernels().map_err(|fault| self.engine().explain(fault))
     }
 
     fn engine(&self) -> &Engine {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use oxshmem_bootstrap::Bootstrap;
-use oxshmem_core::{Board, Channels, Context, MAX_TEAMS, Sym};
+use oxshmem_core::{Board, Context};
 use oxshmem_gpu::{Buffer, Caching, Sharing, Vendor};
 use oxshmem_heap_gpu::{GpuMemory, pes_on_gpu};
 use oxshmem_ipc::Ipc;
@@ -12,17 +12,14 @@ use super::engine::Engine;
 use super::hdp::Flusher;
 use super::library::Library;
 use super::pinned::PinnedMemory;
-use super::{Device, Gpu, GpuTeam, GpuWorld, HostRoute, LAYOUT, Shared, Stream, everywhere};
+use super::{Device, Gpu, GpuTeam, GpuWorld, HostRoute, KernelTeams, Shared, Stream, everywhere};
 use crate::heap::SymmetricHeap;
-use crate::route::need_for_network;
 use crate::settings::{GPU_HEAP_KIND, GPU_HEAP_SIZE, HeapKind};
 use crate::world::{SHARED_CHANNEL, WORLD_CHANNEL};
 use crate::{Error, Result, World};
 
 /// The heap of a kind that cannot grow, unless the setting says otherwise.
 const FIXED_HEAP_BYTES: usize = 1 << 30;
-/// A window starts with every team's channel.
-const CHANNELS_BYTES: usize = MAX_TEAMS * LAYOUT.bytes();
 
 enum Recipe {
     Fixed(Caching),
@@ -90,18 +87,19 @@ impl HeapKind {
         Err(Error::NoHeap { kind, reason, usable })
     }
 
-    /// This kind of memory, and the cap on its heap. Collective.
+    /// This kind of memory, and the cap on its heap, which starts after `reserved` bytes. Collective.
     #[allow(unused_variables, reason = "a build may lack either family")]
     fn obtain(
         self,
         gpu: &Gpu,
         bootstrap: &Arc<dyn Bootstrap>,
         cap: Option<usize>,
+        reserved: usize,
     ) -> Result<(Arc<dyn GpuMemory>, Option<usize>), oxshmem_heap::Error> {
         match self.recipe() {
             Recipe::Fixed(caching) => {
                 let cap = cap.unwrap_or(FIXED_HEAP_BYTES);
-                let size = cap.saturating_add(CHANNELS_BYTES);
+                let size = cap.saturating_add(reserved);
                 cfg_select! {
                     any(feature = "heap-finegrain", feature = "heap-coarsegrain", feature = "heap-uncached") => {
                         let memory = oxshmem_heap_device::DeviceMemory::new(gpu, &**bootstrap, caching, size)?;
@@ -112,7 +110,7 @@ impl HeapKind {
             }
             Recipe::Pinned => {
                 let cap = cap.unwrap_or(FIXED_HEAP_BYTES);
-                let memory = PinnedMemory::new(gpu, bootstrap, cap.saturating_add(CHANNELS_BYTES))?;
+                let memory = PinnedMemory::new(gpu, bootstrap, cap.saturating_add(reserved))?;
                 Ok((Arc::new(memory), Some(cap)))
             }
             Recipe::Growing(sharing) => cfg_select! {
@@ -156,23 +154,18 @@ fn reach(
 impl World {
     /// Opens this PE's GPU, and makes a symmetric heap on it. Collective.
     pub fn gpu(&self) -> Result<GpuWorld> {
-        self.open_gpu(true, || Ok(self.settings().gpu))
+        self.open_gpu(|| Ok(self.settings().gpu))
     }
 
     /// As [`World::gpu`], on the GPU that this thread has chosen with `cudaSetDevice` or
     /// `hipSetDevice`, unless `OXSHMEM_GPU` names another. That GPU is this thread's afterwards.
-    /// It is for HIP and CUDA C++ kernels, so it refuses a job that needs the network.
     pub fn chosen_gpu(&self) -> Result<GpuWorld> {
-        let world = self.open_gpu(false, || Ok(self.settings().gpu.or(Gpu::chosen()?)))?;
+        let world = self.open_gpu(|| Ok(self.settings().gpu.or(Gpu::chosen()?)))?;
         world.gpu().make_current()?;
         Ok(world)
     }
 
-    fn open_gpu(
-        &self,
-        may_use_network: bool,
-        ordinal: impl FnOnce() -> Result<Option<usize>>,
-    ) -> Result<GpuWorld> {
+    fn open_gpu(&self, ordinal: impl FnOnce() -> Result<Option<usize>>) -> Result<GpuWorld> {
         let (bootstrap, settings, host) = (&self.shared.bootstrap, self.settings(), self.raw());
         let open = || {
             bootstrap.prepare_shared_gpu()?;
@@ -189,37 +182,36 @@ impl World {
         // Fabric handles cross nodes.
         let maps_all = kind == HeapKind::VmmFabric && settings.disable_mixed_ipc != Some(true);
         let is_networked = self.shared_team().size() < self.n_pes() && !maps_all;
-        if is_networked && !may_use_network {
-            return Err(Error::MappedOnly {
-                need: need_for_network(&**bootstrap),
-                what: "HIP and CUDA C++ kernels",
-            });
-        }
+        let teams = KernelTeams::new(self, is_networked);
 
         let of_heap = Error::of_heap(GPU_HEAP_SIZE);
         let obtain = || {
             #[cfg(feature = "ro")]
             if is_networked {
-                let on_node = kind.obtain(&gpu, &bootstrap.clone().node(), settings.gpu_heap_cap);
+                let on_node = kind.obtain(
+                    &gpu,
+                    &bootstrap.clone().node(),
+                    settings.gpu_heap_cap,
+                    teams.bytes(),
+                );
                 let cap = on_node.as_ref().ok().and_then(|&(_, cap)| cap);
                 let (on_node, mapped) =
                     (on_node.map(|(memory, _)| memory), self.shared_team().raw.members());
                 let memory = super::far::NodeLocal::new(on_node, bootstrap.clone(), mapped)?;
                 return Ok((Arc::new(memory) as Arc<dyn GpuMemory>, cap));
             }
-            kind.obtain(&gpu, bootstrap, settings.gpu_heap_cap)
+            kind.obtain(&gpu, bootstrap, settings.gpu_heap_cap, teams.bytes())
         };
         let (memory, cap) = obtain().map_err(|error| match error {
             oxshmem_heap::Error::Short(shortage) => Error::FixedHeap { kind, shortage },
             error => of_heap(error),
         })?;
-        let heap_start = CHANNELS_BYTES.next_multiple_of(memory.granularity());
+        let heap_start = teams.bytes().next_multiple_of(memory.granularity());
         memory.commit(0..heap_start).map_err(&of_heap)?;
         let sharers = pes_on_gpu(&gpu, &**bootstrap).map_err(&of_heap)? as u32;
         let heap =
             SymmetricHeap::new(&**bootstrap, memory.clone(), heap_start, cap, GPU_HEAP_SIZE)?;
 
-        let channels = Channels::new(Sym::at_offset(0), LAYOUT, 0);
         let equip = || {
             let stream = gpu.stream()?;
             let (windows, route, table) =
@@ -234,11 +226,13 @@ impl World {
             let recorder = self.shared.observer.add_gpu(&gpu, windows[self.my_pe()])?;
             let watch = recorder.as_ref().map_or(watch, |recorder| watch.probed(recorder.probe()));
             let context = Context::new(route, watch, host.n_pes());
-            let world = channels.team(&context, WORLD_CHANNEL, self.team().raw.members());
-            let device = Device { context, world: world.expect("this PE is a member") };
+            let world = teams.team(&context, WORLD_CHANNEL, self.team().raw.members());
+            let device = Device { context, world };
             let library = Library::load(&gpu, sharers)?;
             let mut engine =
                 Engine::new(&gpu, library, windows, memory, table, board, self.shared.clone())?;
+            engine.far_library =
+                is_networked.then(|| Library::load_far(&gpu, sharers)).transpose()?;
             engine.flusher = Flusher::start(&gpu, &stream, &device)?;
             let host = Context::new(HostRoute::new(Arc::new(engine)), *host.watch(), host.n_pes());
             Ok(Arc::new(Shared { stream, device, host, recorder }))
@@ -251,19 +245,18 @@ impl World {
         }
         #[cfg(feature = "sdma")]
         super::sdma::CopyEngines::connect(&gpu, &shared)?;
-        let mapped =
-            channels.team(&shared.device, SHARED_CHANNEL, self.shared_team().raw.members());
+        let mapped = teams.team(&shared.device, SHARED_CHANNEL, self.shared_team().raw.members());
         let world = GpuWorld {
             everyone: GpuTeam {
                 host: self.team.clone(),
                 device: shared.device.world,
                 shared: shared.clone(),
             },
-            mapped: mapped.expect("this PE is a member"),
+            mapped,
             registered: Default::default(),
             shared,
             heap,
-            channels,
+            teams,
             kind,
             sharers,
             gpu,

@@ -18,6 +18,7 @@ pub(super) type Registered = BTreeMap<usize, (usize, Option<HostRegistration>)>;
 impl GpuWorld {
     /// A block of `size` bytes, of unknown content unless `zeroed`. Collective, and a barrier.
     pub fn allocate_raw(&self, size: usize, align: usize, zeroed: bool) -> Result<NonNull<u8>> {
+        self.complete_kernels()?;
         let allocation = self.heap.allocate(self.everyone.host(), size, align)?;
         self.note_allocation()?;
         if zeroed {
@@ -35,6 +36,7 @@ impl GpuWorld {
     /// # Safety
     /// If `block` is the start of a block, it came from [`GpuWorld::allocate_raw`].
     pub unsafe fn free_raw(&self, block: NonNull<u8>) -> Result<()> {
+        self.complete_kernels()?;
         self.heap.free(self.everyone.host(), self.sym_of(block.as_ptr())?.offset())
     }
 
@@ -132,6 +134,7 @@ impl GpuWorld {
     /// # Safety
     /// This PE's kernels and streams are done with every PE's copy of the buffer.
     pub unsafe fn unregister_symmetric(&self, alias: *mut u8) -> Result<()> {
+        self.complete_kernels()?;
         // A PE with a wrong address still takes part, so that the others learn of it.
         let offset = self.sym_of(alias).map_or(usize::MAX, Sym::offset);
         self.engine().memory.unalias(offset).map_err(Error::of_heap(GPU_HEAP_SIZE))

@@ -38,23 +38,32 @@ impl GpuWorld {
 }
 
 impl RawStream<'_> {
-    fn require_mapped(self) -> Result<()> {
-        self.world.engine().require_mapped("stream calls")
+    /// The kernels that use the network, if the job has one and the call `needs` it.
+    fn library_for(&self, needs: bool) -> &Library {
+        self.world.engine().far_library.as_ref().filter(|_| needs).unwrap_or(self.library)
+    }
+
+    fn is_far(self, pe: u32) -> bool {
+        self.world.engine().windows[pe as usize] == 0
     }
 
     unsafe fn transfer(self, mut transfer: Transfer, bytes: usize) -> Result<()> {
-        self.require_mapped()?;
         #[cfg(feature = "sdma")]
         if let Some((to, from)) = self.world.sides_for_copy_engine(transfer) {
             // SAFETY: the caller's promise. The stream goes on once the copy is complete.
             return Ok(unsafe { self.stream.copy(to, from, bytes) }?);
         }
+        let needs_network = match transfer {
+            Transfer::Put { pe, .. } | Transfer::Get { pe, .. } => self.is_far(pe),
+            Transfer::WaitUntil { .. } => false,
+            Transfer::Quiet => true,
+        };
         match &mut transfer {
             Transfer::Put { source, .. } => *source = self.world.for_kernels(*source),
             Transfer::Get { dest, .. } => *dest = self.world.for_kernels(*dest),
             _ => {}
         }
-        let kernel = &self.library.transfer;
+        let kernel = &self.library_for(needs_network).transfer;
         // SAFETY: the caller's promise, and these are the kernel's parameters.
         Ok(unsafe {
             self.stream.launch(&kernel.function, kernel.shape(bytes, 1), (*self.device, transfer))
@@ -63,8 +72,7 @@ impl RawStream<'_> {
 
     /// `bytes` is what this PE moves to each member.
     unsafe fn movement(self, team: &RawTeam, movement: Movement, bytes: usize) -> Result<()> {
-        self.require_mapped()?;
-        let kernel = &self.library.movement;
+        let kernel = &self.library_for(team.spans_nodes()).movement;
         let shape = kernel.shape(bytes, team.size());
         // SAFETY: as in `transfer`.
         Ok(unsafe { self.stream.launch(&kernel.function, shape, (*self.device, *team, movement)) }?)
@@ -100,7 +108,7 @@ impl RawStream<'_> {
         // SAFETY: the caller's promise.
         unsafe {
             // The blocks of a put do not wait for each other, so the signal takes a second kernel.
-            if self.library.transfer.shape(bytes, 1).grid[0] > 1 {
+            if self.library_for(self.is_far(pe)).transfer.shape(bytes, 1).grid[0] > 1 {
                 self.put(dest, source, std::mem::take(&mut bytes), pe)?;
             }
             self.transfer(Transfer::Put { dest, source, bytes, pe, signal: Some(signal) }, bytes)
@@ -127,6 +135,10 @@ impl RawStream<'_> {
 
     /// A quiet and a sync.
     pub unsafe fn barrier(self, team: &RawTeam) -> Result<()> {
+        if self.world.is_networked() && !team.spans_nodes() {
+            // This team's kernel knows nothing of the network.
+            self.quiet()?;
+        }
         // SAFETY: the caller's promise.
         unsafe { self.movement(team, Movement::Sync { completes: true }, 0) }
     }
@@ -183,8 +195,7 @@ impl RawStream<'_> {
         source: Sym<E>,
         count: usize,
     ) -> Result<()> {
-        self.require_mapped()?;
-        let kernel = self.library.reduction::<E>();
+        let kernel = self.library_for(team.spans_nodes()).reduction::<E>();
         let shape = kernel.shape(own_part(team, count * size_of::<E>()), team.size());
         let arguments = (*self.device, *team, Packed::of::<E, O>(), dest, source, count);
         // SAFETY: as in `transfer`.

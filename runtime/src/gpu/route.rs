@@ -80,8 +80,9 @@ unsafe impl Transport for HostRoute {
     ) -> Result<(), Fault> {
         #[cfg(feature = "ro")]
         if let Some(far) = self.engine.far_from(pe) {
+            let source = std::ptr::slice_from_raw_parts_mut(source.cast_mut(), bytes);
             // SAFETY: the caller's promise.
-            return unsafe { far.put(&self.engine, dest, source, bytes, pe) };
+            return unsafe { far.transfer(&self.engine, oxshmem_ro::Flow::Out, dest, source, pe) };
         }
         // SAFETY: the caller's promise.
         unsafe { self.engine.copy(self.on_device(dest, pe), source, bytes, source) }
@@ -100,8 +101,9 @@ unsafe impl Transport for HostRoute {
         if let Some(far) = self.engine.far_from(pe)
             && in_host_window(source).is_none()
         {
+            let dest = std::ptr::slice_from_raw_parts_mut(dest, bytes);
             // SAFETY: the caller's promise.
-            return unsafe { far.get(&self.engine, dest, source, bytes, pe) };
+            return unsafe { far.transfer(&self.engine, oxshmem_ro::Flow::In, source, dest, pe) };
         }
         // SAFETY: the caller's promise.
         unsafe {

@@ -8,7 +8,7 @@ use std::time::Instant;
 use in_kernels::{SHAPES, conform};
 use oxshmem::gpu::{GpuVec, GpuWorld, Module, Shape};
 use oxshmem::settings::Backend;
-use oxshmem::{Bootstrap, Result, World};
+use oxshmem::{Bootstrap, Result, Sum, World};
 use oxshmem_conformance::gpu_calls::{Bench, Caller, atomics_and_waits};
 use oxshmem_conformance::{Unruly, settings};
 use rstest::rstest;
@@ -131,34 +131,46 @@ fn a_flood_is_merged_and_is_complete_once_the_host_has_waited() {
     });
 }
 
-#[test]
+/// The lengths travel in letters, through the lanes' queue, and through the copy engines' pipeline.
+#[rstest]
+#[case::dealt_out(Job::Unruly(&[0, 1, 0]))]
+#[case::two_nodes_of_two(Job::Unruly(&[0, 0, 1, 1]))]
+#[case::forced(Job::Forced(2))]
 #[ignore = "needs a GPU"]
-fn the_host_reaches_other_nodes() {
-    Job::Unruly(&[0, 1, 0]).run(|world| {
+fn hosts_and_streams_reach_other_nodes(#[case] job: Job) {
+    job.run(|world| {
         let gpu = world.gpu()?;
         atomics_and_waits(world, &gpu)?;
-        let arrays = Bench::new(&gpu, gpu.everyone(), 300_000)?;
-        arrays.transfers(Caller::Host, 300_000, [1, 2])?;
-        arrays.collectives(Caller::Host, 300_000, [1, 2])?;
+        let arrays = Bench::new(&gpu, gpu.everyone(), 1_300_003)?;
+        for caller in [Caller::Host, Caller::Stream] {
+            for bytes in [24, 40_001, 1_300_003] {
+                arrays.transfers(caller, bytes, [1, 2])?;
+                arrays.collectives(caller, bytes, [1, 2])?;
+            }
+        }
+        // More than a team's work area holds.
+        let (count, n_pes) = (1 << 20, world.n_pes() as u64);
+        let words =
+            gpu.alloc_from(&Vec::from_iter((0..count).map(|at| at + world.my_pe() as u64)))?;
+        gpu.on(gpu.stream()).reduce(gpu.everyone(), Sum, words.slice(..)?, words.slice(..)?)?;
+        assert!(
+            words
+                .to_vec()?
+                .into_iter()
+                .eq((0..count).map(|at| n_pes * at + n_pes * (n_pes - 1) / 2))
+        );
         world.barrier_all()
     });
 }
 
 #[test]
 #[ignore = "needs a GPU"]
-fn what_cannot_use_the_network_is_refused() {
+fn kernels_that_cannot_use_the_network_are_refused() {
     Job::Unruly(&[0, 1]).run(|world| {
         let gpu = world.gpu()?;
         // SAFETY: the build script made the code.
-        let refusals = [
-            unsafe { gpu.load(MAPPED_ONLY) }.err(),
-            gpu.raw_on(gpu.stream()).quiet().err(),
-            world.chosen_gpu().err(),
-        ];
-        for (error, what) in refusals.into_iter().zip(["feature `ro`", "stream calls", "C++"]) {
-            let message = error.unwrap().to_string();
-            assert!(message.contains("spans 2 nodes") && message.contains(what), "{message}");
-        }
+        let message = unsafe { gpu.load(MAPPED_ONLY) }.unwrap_err().to_string();
+        assert!(message.contains("spans 2 nodes") && message.contains("feature `ro`"), "{message}");
         assert_eq!(gpu.ptr(gpu.alloc::<u8>(1)?.sym(), 1 - world.my_pe()), None);
         world.barrier_all()
     });

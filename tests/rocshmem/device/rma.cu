@@ -89,7 +89,10 @@ KERNEL ordering(Arena arena) {
         rocshmem_signal_add(answer, 1, previous_pe());
         rocshmem_uint64_wait_until(answer, ROCSHMEM_CMP_EQ, round);
     }
-    *static_cast<uint64_t *>(rocshmem_ptr(data, next)) = 777;
+    auto *theirs = static_cast<uint64_t *>(rocshmem_ptr(data, next));
+    CHECK(!theirs == (rocshmem_team_translate_pe(ROCSHMEM_TEAM_WORLD, next, ROCSHMEM_TEAM_SHARED) < 0));
+    if (theirs) *theirs = 777;
+    else rocshmem_uint64_p(data, 777, next);
     CHECK(rocshmem_ptr(data, rocshmem_my_pe()) == data && !rocshmem_ptr(data, rocshmem_n_pes()));
     meet();
     CHECK(*data == 777);

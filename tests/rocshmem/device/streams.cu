@@ -26,7 +26,8 @@ TEST(stream_calls_run_and_replay) {
             rocshmem_signal_set_on_stream(words + 2, 9, next, stream);
             rocshmem_broadcastmem_on_stream(ROCSHMEM_TEAM_WORLD, dest + 3 * count, source, bytes, n - 1, stream);
             REQUIRE(!rocshmem_ctx_int_sum_reduce_on_stream(ROCSHMEM_CTX_DEFAULT, ROCSHMEM_TEAM_WORLD, dest + 4 * count, source, count, stream));
-            rocshmem_alltoallmem_on_stream(ROCSHMEM_TEAM_SHARED, dest + 5 * count, source, bytes, stream);
+            rocshmem_barrier_on_stream(ROCSHMEM_TEAM_SHARED, stream);
+            rocshmem_alltoallmem_on_stream(ROCSHMEM_TEAM_WORLD, dest + 5 * count, source, bytes, stream);
             rocshmem_quiet_on_stream(stream);
             rocshmem_sync_all_on_stream(stream);
             rocshmem_team_sync_on_stream(ROCSHMEM_TEAM_WORLD, stream);

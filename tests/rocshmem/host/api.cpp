@@ -22,11 +22,14 @@ static void information() {
     REQUIRE(rocshmem_my_pe() == -1 && rocshmem_n_pes() == -1);
 }
 
+// The tests run with all PEs mapped, or with none.
+static bool is_networked() { return n > 1 && std::getenv("ROCSHMEM_DISABLE_MIXED_IPC"); }
+
 static void memory() {
     void *small = rocshmem_malloc(1), *aligned = rocshmem_align(1 << 16, 3);
     REQUIRE(small && uintptr_t(small) % 128 == 0 && aligned && uintptr_t(aligned) % (1 << 16) == 0);
     REQUIRE(!rocshmem_malloc(0) && !rocshmem_align(24, 8) && !rocshmem_calloc(SIZE_MAX / 2, 4));
-    REQUIRE(rocshmem_ptr(small, me) == small && rocshmem_ptr(small, next) && !rocshmem_ptr(small, n));
+    REQUIRE(rocshmem_ptr(small, me) == small && !rocshmem_ptr(small, next) == is_networked() && !rocshmem_ptr(small, n));
     rocshmem_char_p(static_cast<char *>(small), 7, me);
     rocshmem_free(small);
     rocshmem_free(aligned);
@@ -84,7 +87,7 @@ static void teams_and_collectives() {
     REQUIRE(holds(dest, std::vector<int>(5000, -(me % 2))));
     REQUIRE(rocshmem_ctx_int_min_reduce(ctx, ROCSHMEM_TEAM_WORLD, dest, source, 5000) == 0);
     REQUIRE(holds(dest, std::vector<int>(5000, 1 - n)));
-    REQUIRE(rocshmem_ctx_int_sum_reduce_scatter(ctx, ROCSHMEM_TEAM_SHARED, dest, source, 2) == 0);
+    REQUIRE(rocshmem_ctx_int_sum_reduce_scatter(ctx, is_networked() ? ROCSHMEM_TEAM_WORLD : ROCSHMEM_TEAM_SHARED, dest, source, 2) == 0);
     REQUIRE(holds<int>(dest, {-n * (n - 1) / 2, -n * (n - 1) / 2, 1 - n}));
 
     // 1.0, as half, on every PE.
@@ -122,7 +125,7 @@ int main() {
     for (int round = 0; round < 2; round++) {
         rocshmem_init();
         me = rocshmem_my_pe(), n = rocshmem_n_pes(), next = (me + 1) % n, previous = (me + n - 1) % n;
-        REQUIRE(rocshmem_query_backend_type() == BackendType::IPC_BACKEND);
+        REQUIRE(rocshmem_query_backend_type() == (is_networked() ? BackendType::RO_BACKEND : BackendType::IPC_BACKEND));
         memory();
         transfers_and_atomics();
         waits();

@@ -3,10 +3,11 @@
 use oxshmem_core::{Cause, Fault};
 
 use super::queue::{Destination, Queue};
+use super::request::{MOST_ASKED_BYTES, awaited_bytes};
 use super::space::copy_shared;
 use super::transfer::RemoteSegment;
 use crate::message::{Header, Place, Record, Update};
-use crate::{Event, Key, Space};
+use crate::{Event, Flow, Key, Space};
 
 impl Queue {
     /// Sends what is closed, and deals with what has come. Returns whether anything had.
@@ -25,7 +26,10 @@ impl Queue {
         if let Err(lost) = polled {
             self.note_loss(lost);
         }
-        if has_worked {
+        if !has_worked || !self.owed.is_empty() {
+            self.settle_spaces();
+        }
+        if has_worked || self.fault.is_some() {
             self.reply();
         }
         has_worked
@@ -77,6 +81,10 @@ impl Queue {
 
     fn apply(&mut self, header: Header, mut body: &[u8]) {
         let (pe, mut is_owed) = (header.from, header.wants_receipt);
+        // So a space's failure is known to be this PE's doing.
+        if self.last_served != Some(pe) {
+            self.settle_spaces();
+        }
         while !body.is_empty() && self.fault.is_none() {
             let applied = Record::decode(body).and_then(|(record, rest)| {
                 body = rest;
@@ -87,11 +95,7 @@ impl Queue {
                 self.refuse(pe);
             }
         }
-        match self.spaces.settle() {
-            Ok(()) => {}
-            Err(Cause::Refused) => self.refuse(pe),
-            Err(cause) => _ = self.fault.get_or_insert(Fault::new(cause, self.my_pe, 0)),
-        }
+        self.last_served = Some(pe);
         if self.fault.is_some() || header.receipt > self.peer(pe).sealed {
             return self.refuse(pe);
         }
@@ -113,8 +117,10 @@ impl Queue {
                 // SAFETY: the bytes lie in the space's segments.
                 unsafe { space.write(place.offset as usize, data) };
             }
+            Record::Get(place, bytes) if bytes > self.record_capacity() as u64 => {
+                self.answer_at_length(pe, place, bytes)?;
+            }
             Record::Get(place, bytes) => {
-                (bytes <= self.record_capacity() as u64).then_some(())?;
                 let room = &raw mut *self.pack(pe, Record::Answer(bytes as usize));
                 // SAFETY: the bytes lie in the space's segments, and the room in the open message,
                 // which the spaces do not touch.
@@ -133,10 +139,16 @@ impl Queue {
                 self.pack(pe, Record::Answer(earlier.len())).copy_from_slice(&earlier);
             }
             Record::Answer(data) => {
-                let Destination(dest) = self.peer(pe).awaiting_answers.pop_front()?;
-                (dest.len() == data.len()).then_some(())?;
-                self.awaited_bytes -= Record::Answer(data.len()).bytes();
-                // SAFETY: the buffer is lent until its answer has come, and has this length.
+                let awaiting = &mut self.peer(pe).awaiting_answers;
+                let Destination(dest) = awaiting.pop_front()?;
+                let left = dest.len().checked_sub(data.len())?;
+                if left > 0 {
+                    let rest = dest.cast::<u8>().wrapping_add(data.len());
+                    awaiting
+                        .push_front(Destination(std::ptr::slice_from_raw_parts_mut(rest, left)));
+                }
+                self.awaited_bytes -= if left > 0 { data.len() } else { awaited_bytes(data.len()) };
+                // SAFETY: the buffer is lent until its answer has come, and has room.
                 unsafe { copy_shared(dest.cast(), data.as_ptr(), data.len()) };
             }
             Record::Locate(place) => self.to_locate.push((pe, place)),
@@ -148,6 +160,43 @@ impl Queue {
             }
         }
         Some(())
+    }
+
+    /// Answers a get that one record cannot hold.
+    #[cold]
+    fn answer_at_length(&mut self, pe: u32, place: Place, bytes: u64) -> Option<()> {
+        (bytes <= MOST_ASKED_BYTES as u64).then_some(())?;
+        // Messages are sealed below, while the spaces are out of the queue's reach.
+        self.settle_spaces();
+        let (mut spaces, capacity) = (std::mem::take(&mut self.spaces), self.record_capacity());
+        let mut carry = |_, piece: *mut [u8]| {
+            for start in (0..piece.len()).step_by(capacity) {
+                let room = self.pack(pe, Record::Answer(capacity.min(piece.len() - start)));
+                // SAFETY: the piece is readable, and this is a part of it.
+                unsafe {
+                    copy_shared(room.as_mut_ptr(), piece.cast::<u8>().add(start), room.len())
+                };
+            }
+            Ok(())
+        };
+        // SAFETY: the bytes lie in the space's segments.
+        let read = spaces.holding(place, bytes).and_then(|space| unsafe {
+            space.stream(Flow::Out, place.offset as usize, bytes as usize, &mut carry).ok()
+        });
+        self.spaces = spaces;
+        read
+    }
+
+    /// Completes the requests that have been applied, before a message tells of them. Until then a
+    /// GPU's copy engine works on one message while the network brings the next.
+    #[inline(always)]
+    pub fn settle_spaces(&mut self) {
+        let Some(pe) = self.last_served.take() else { return };
+        match self.spaces.settle() {
+            Ok(()) => {}
+            Err(Cause::Refused) => self.refuse(pe),
+            Err(cause) => _ = self.fault.get_or_insert(Fault::new(cause, self.my_pe, 0)),
+        }
     }
 
     #[inline(always)]

@@ -29,7 +29,7 @@ use oxshmem_core::{Awaited, Cause, Fault, Operation, Thread, Watch};
 use queue::Queue;
 pub use relay::{Relay, Traffic};
 use siphasher::sip128::{Hasher128, SipHasher24};
-pub use space::{HostSpace, Space};
+pub use space::{Carry, Flow, HostSpace, Space};
 
 use crate::Ro;
 use crate::message::Place;

@@ -6,9 +6,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use oxshmem_core::arch::{Order, Word};
 use oxshmem_core::{Cause, Completion, Fault, Result, Sym, Thread, Transport};
 
-use super::Space;
 use super::engine::Engine;
 use super::relay::Tally;
+use super::{Flow, Space};
 use crate::Ro;
 use crate::message::{Place, Record, Update};
 use crate::ring::Sharing;
@@ -123,6 +123,11 @@ impl Pump {
         Ok(has_worked)
     }
 
+    /// For each queue, the ticket before which all commands are complete. Nothing if some are not.
+    pub fn settled(&self) -> impl Iterator<Item = u64> {
+        self.cursors.iter().filter(|_| !self.is_unsettled).map(|cursor| cursor.taken.ticket)
+    }
+
     /// Lets lanes reuse the released commands at the head of a queue.
     fn free(&mut self, index: usize) {
         let Cursor { taken, freed } = &mut self.cursors[index];
@@ -167,7 +172,11 @@ impl Pump {
                 }
             } else {
                 self.send_run()?;
-                self.send(command, data)?;
+                match kind {
+                    Kind::StagedPut => self.stream(Flow::Out, command, data)?,
+                    Kind::StagedGet => self.stream(Flow::In, command, data)?,
+                    _ => self.send(command, data)?,
+                }
             }
             match kind {
                 Kind::Get | Kind::GetToWindow | Kind::Fetch | Kind::Quiet => {
@@ -177,6 +186,27 @@ impl Pump {
             }
         }
         Ok(())
+    }
+
+    /// Does a whole transfer from or to this PE's window.
+    ///
+    /// # Safety
+    /// `data` is that of a staged command. A lane stages only what starts in its PE's window.
+    unsafe fn stream(&mut self, flow: Flow, command: Command, data: *mut u8) -> Result<()> {
+        let (ro, pe, now) = (self.ro, command.pe, Completion::Blocking);
+        // SAFETY: the caller's promise, and each call is done with its piece when it returns.
+        unsafe {
+            let mut carry = |start: usize, piece: *mut [u8]| {
+                let remote = Sym::at_offset(command.offset + start);
+                match flow {
+                    Flow::Out => ro.put(Thread, remote, piece.cast(), piece.len(), pe, now),
+                    Flow::In => ro.get(Thread, piece.cast(), remote, piece.len(), pe, now),
+                }
+            };
+            let bytes = data.cast::<u64>().read() as usize;
+            self.own.stream(flow, command.detail as usize, bytes, &mut carry)?;
+        }
+        self.own.settle().map_err(|cause| self.fault(cause))
     }
 
     fn send_run(&mut self) -> Result<()> {
@@ -227,7 +257,7 @@ impl Pump {
                         (Record::Fetch(word, update()?), data.cast::<[u8; 8]>());
                     engine.with_queue(pe, |queue| queue.question(pe, record, earlier)).map(drop)
                 }
-                Kind::Fence | Kind::Quiet => Ok(()),
+                Kind::Fence | Kind::Quiet | Kind::StagedPut | Kind::StagedGet => Ok(()),
             }
         }
     }

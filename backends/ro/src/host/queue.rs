@@ -93,6 +93,8 @@ pub(super) struct Queue {
     pub unsettled: Vec<u32>,
     /// The peers to which a message goes at the end of this poll.
     pub owed: Vec<u32>,
+    /// The sender of the requests that the spaces may not have completed.
+    pub last_served: Option<u32>,
     pub to_locate: Vec<(u32, Place)>,
     /// What the answers that are still to come will take in messages.
     pub awaited_bytes: usize,
@@ -119,6 +121,7 @@ impl Queue {
             spare: Vec::new(),
             unsettled: Vec::new(),
             owed: Vec::new(),
+            last_served: None,
             to_locate: Vec::new(),
             awaited_bytes: 0,
             under_way: Vec::new(),
@@ -182,6 +185,7 @@ impl Queue {
     }
 
     pub fn seal_with(&mut self, pe: u32, wants_receipt: bool, is_last: bool) {
+        self.settle_spaces();
         if !self.has_open(pe) {
             self.peer(pe).open = self.spare.pop().unwrap_or_default();
             self.peer(pe).open.resize(HEADER_BYTES, 0);
@@ -255,6 +259,10 @@ impl Queue {
 
     /// Offers the network each closed message. One peer's refusal does not hold up the others.
     pub fn send(&mut self) {
+        if self.fault.is_some() {
+            // A message could tell of requests that have failed.
+            return;
+        }
         let mut refusing = None;
         for _ in 0..self.unsent.len() {
             let (Some(network), Some((pe, mut message))) =

@@ -14,7 +14,7 @@ use oxshmem_core::{Awaited, Operation, Result, Thread, Transport, Watch};
 
 use super::pump::Pump;
 use super::{Endpoint, Error, Space, proxy};
-use crate::ring::{MOST_QUEUES, Sharing};
+use crate::ring::{Link, MOST_QUEUES, Sharing};
 
 const SPIN_NS: u64 = 500_000;
 const SHORTEST_NAP_NS: u64 = 10_000;
@@ -40,10 +40,17 @@ pub(super) struct Tally {
 #[derive(Default)]
 struct Control {
     tally: Tally,
-    /// The host's quiets: how many were asked for, and how many of those are done.
-    asked: AtomicU64,
-    done: AtomicU64,
+    /// For each queue, the ticket before which the host waits for all commands to be complete, and
+    /// the one before which they are.
+    wanted: [AtomicU64; MOST_QUEUES],
+    settled: [AtomicU64; MOST_QUEUES],
     is_stopping: AtomicBool,
+}
+
+impl Control {
+    fn has_settled(&self, tickets: [u64; MOST_QUEUES]) -> bool {
+        self.settled.iter().zip(tickets).all(|(settled, ticket)| settled.load(Acquire) >= ticket)
+    }
 }
 
 /// Carries the commands of [`Ring`](crate::ring::Ring)s until it is dropped.
@@ -87,14 +94,17 @@ impl Endpoint {
 fn run(pump: &mut Pump, control: &Control, spin_ns: u64) -> Result<()> {
     let mut worked_ns = now_ns();
     loop {
-        // Read first, so that the pass sees all that was published before the request.
-        let (is_last, asked) = (control.is_stopping.load(Acquire), control.asked.load(Acquire));
-        let has_worked = pump.pass(&control.tally, asked > control.done.load(Relaxed))?;
-        control.done.store(asked, Release);
+        // Read first, so that the last pass sees all that was published before the request.
+        let is_last = control.is_stopping.load(Acquire);
+        let is_awaited = !control.has_settled(control.wanted.each_ref().map(|it| it.load(Relaxed)));
+        let has_worked = pump.pass(&control.tally, is_awaited)?;
+        for (settled, ticket) in control.settled.iter().zip(pump.settled()) {
+            settled.store(ticket, Release);
+        }
         if is_last {
             return Ok(());
         }
-        if has_worked {
+        if has_worked || is_awaited {
             worked_ns = now_ns();
             continue;
         }
@@ -111,13 +121,18 @@ fn run(pump: &mut Pump, control: &Control, spin_ns: u64) -> Result<()> {
 }
 
 impl Relay {
-    /// Completes the commands of lanes that have ended.
-    pub fn quiet(&self) -> Result<()> {
-        let number = self.control.asked.fetch_add(1, Release) + 1;
+    /// Completes the commands that lanes had begun when `link`, a copy of theirs, was made.
+    pub fn quiet(&self, link: &Link) -> Result<()> {
+        let tickets = link.counters.map(|counters| counters.next_ticket);
+        if self.control.has_settled(tickets) {
+            return Ok(());
+        }
+        for (wanted, ticket) in self.control.wanted.iter().zip(tickets) {
+            wanted.fetch_max(ticket, Relaxed);
+        }
         self.thread.iter().for_each(|thread| thread.thread().unpark());
-        let awaited = Awaited { operation: Operation::Transfer, peer: None, value: number };
-        self.watch
-            .wait(Thread, awaited, || (self.control.done.load(Acquire) >= number).then_some(()))
+        let awaited = Awaited { operation: Operation::Transfer, peer: None, value: tickets[0] };
+        self.watch.wait(Thread, awaited, || self.control.has_settled(tickets).then_some(()))
     }
 
     /// What it has carried so far.

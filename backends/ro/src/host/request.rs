@@ -11,12 +11,19 @@ use crate::message::{HEADER_BYTES, Place, RECORD_BYTES, Record, Update};
 
 /// Bounds what peers hold in answers for this PE.
 const MOST_AWAITED_BYTES: usize = 1 << 20;
+/// The longest get in one record. Its target reads it in one go, and answers in as many as it takes.
+pub(super) const MOST_ASKED_BYTES: usize = 512 << 10;
 
 /// What a call took of a put or a get.
 pub(super) struct Taken {
     pub bytes: usize,
     /// When the local buffer is free, if it is not yet.
     pub until: Option<Mark>,
+}
+
+/// What an answer of `bytes` counts for in [`Queue::awaited_bytes`].
+pub(super) fn awaited_bytes(bytes: usize) -> usize {
+    RECORD_BYTES + bytes
 }
 
 impl Queue {
@@ -105,7 +112,7 @@ impl Queue {
                 return Some(taken);
             }
         }
-        bytes = bytes.min(self.record_capacity());
+        bytes = bytes.min(MOST_ASKED_BYTES);
         let dest = std::ptr::slice_from_raw_parts_mut(dest, bytes);
         // SAFETY: the caller's promise.
         let mark = unsafe { self.question(pe, Record::Get(source, bytes as u64), dest) }?;
@@ -128,7 +135,7 @@ impl Queue {
         }
         self.admits(pe).then_some(())?;
         self.pack(pe, record);
-        self.awaited_bytes += Record::Answer(dest.len()).bytes();
+        self.awaited_bytes += awaited_bytes(dest.len());
         self.peer(pe).awaiting_answers.push_back(Destination(dest));
         Some(self.track(pe))
     }

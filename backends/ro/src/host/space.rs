@@ -4,10 +4,22 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use oxshmem_core::arch::{Order, Word, copy};
-use oxshmem_core::{Atomic, Cause, Thread};
+use oxshmem_core::{Atomic, Cause, Fault, Thread};
 
 use crate::message::{Place, Update};
 use crate::{Key, Network};
+
+/// Which way [`Space::stream`] moves data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    /// From the window to the network.
+    Out,
+    /// From the network to the window.
+    In,
+}
+
+/// Sends or fills a piece in host memory, given its distance from the start of the whole.
+pub type Carry<'a> = &'a mut dyn FnMut(usize, *mut [u8]) -> Result<(), Fault>;
 
 /// One of this PE's windows. Whoever sees the effect of a call sees those of all earlier ones.
 ///
@@ -20,6 +32,35 @@ pub trait Space: Send {
 
     /// Copies to the window. An aligned word is stored in one piece.
     unsafe fn write(&mut self, offset: usize, from: &[u8]);
+
+    /// Moves `bytes` at `offset` through `carry`, in pieces and in their order, until that fails.
+    /// [`Space::settle`] completes it, and tells of the space's own failure.
+    unsafe fn stream(
+        &mut self,
+        flow: Flow,
+        offset: usize,
+        bytes: usize,
+        carry: Carry<'_>,
+    ) -> Result<(), Fault> {
+        if let Some(window) = self.direct() {
+            return carry(
+                0,
+                std::ptr::slice_from_raw_parts_mut(window.wrapping_add(offset), bytes),
+            );
+        }
+        let mut copy = vec![0; bytes];
+        // SAFETY: the caller's promise.
+        unsafe {
+            if flow == Flow::Out {
+                self.read(offset, &mut copy);
+            }
+            carry(0, &raw mut *copy)?;
+            if flow == Flow::In {
+                self.write(offset, &copy);
+            }
+        }
+        Ok(())
+    }
 
     /// Applies `update` atomically with respect to every other atomic, and returns the earlier value.
     unsafe fn atomic(&mut self, offset: usize, update: Update) -> u64;

@@ -53,6 +53,8 @@ pub(crate) struct Counters {
     pub next_ticket: u64,
     /// An earlier value of [`Queue::freed`], which saves most reads of host memory.
     pub known_freed: u64,
+    /// The commands before this ticket are complete.
+    pub settled: u64,
 }
 
 /// The lanes' end of the queues. It lives in their own memory, since a GPU may have no atomics on
@@ -102,6 +104,11 @@ pub(crate) enum Kind {
     Fetch,
     Fence,
     Quiet,
+    /// The relay moves the data from this PE's window, at the offset in the detail. The command's own
+    /// data is the length.
+    StagedPut,
+    /// The same, to the window.
+    StagedGet,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -179,7 +186,19 @@ impl Slot {
         // SAFETY: the caller's promise.
         let [summary, offset, detail] =
             [1, 2, 3].map(|word| unsafe { u64::load(self.header(word), Order::Relaxed) });
-        let kinds = [Put, Get, GetToWindow, Post, Notify, Signal, Fetch, Fence, Quiet];
+        let kinds = [
+            Put,
+            Get,
+            GetToWindow,
+            Post,
+            Notify,
+            Signal,
+            Fetch,
+            Fence,
+            Quiet,
+            StagedPut,
+            StagedGet,
+        ];
         let kind = *kinds.get(usize::from((summary >> 24) as u8))?;
         let (pe, offset, bytes) =
             ((summary >> 32) as u32, offset as usize, summary as usize & 0xff_ffff);

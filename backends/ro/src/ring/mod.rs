@@ -1,23 +1,25 @@
 //! The lanes' side: kernels put commands into queues in host memory, which a relay empties.
 //!
-//! Lanes copy all data to and from the queues themselves, so a buffer may be in any memory that they
-//! can reach, their own local and shared memory too. The work is in functions that are not inlined,
-//! since a kernel would otherwise hold a copy for each call.
+//! Lanes copy data to and from the queues themselves, so a buffer may be in any memory that they can
+//! reach, their own local and shared memory too. Long transfers from or to the PE's own window are
+//! left to the relay, which has copy engines.
 
 pub(crate) mod layout;
+mod transfer;
 
-use layout::{CELLS, Command, GROUP_PIECE_BYTES, Kind, Slot, Stage, THREAD_PIECE_BYTES, cells_for};
+use layout::{CELLS, Command, Counters, Kind, Slot, Stage, cells_for};
 pub use layout::{Link, MOST_QUEUES, Sharing};
-use oxshmem_core::arch::{IS_GPU, Order, Word, copy, pause};
+use oxshmem_core::arch::{IS_GPU, Order, Word, keep_rolled, pause, polls_between_rests, rest};
 use oxshmem_core::{
-    Atomic, AtomicOp, Awaited, Completion, Group, Operation, Result, Signal, Sym, Thread,
-    Transport, Watch,
+    Atomic, AtomicOp, Completion, Group, Result, Signal, Sym, Thread, Transport, Watch,
 };
+
+use transfer::is_word;
 
 use crate::message::Update;
 
 /// A lane that is not first in line leaves the memory system alone for a few microseconds.
-const NAPS_IN_LINE: u32 = 32;
+const NAPS_IN_LINE: usize = 32;
 
 /// One caller's transport to every PE, through the relay.
 #[derive(Clone, Copy, Debug)]
@@ -42,11 +44,30 @@ impl Ring {
         Self { link, workgroup, thread }
     }
 
-    /// The job's watch, never a caller's deadline: a slot that was given up on would stop its queue.
     #[inline(always)]
     fn watch(&self) -> &Watch {
         // SAFETY: the link lives, and only its counters change.
         unsafe { &(*self.link).watch }
+    }
+
+    /// Waits for the relay until `is_done`, or until the job has failed. It has no deadline, since a
+    /// slot that was given up on would stop its queue; the relay's own waits have the job's, and
+    /// report stalls. That also keeps it short, and a C++ kernel holds a copy for each call.
+    #[inline(always)]
+    fn await_relay(self, is_done: impl Fn() -> bool) -> Result<()> {
+        let mut polls = 0;
+        loop {
+            polls = keep_rolled(polls as usize) as u32 + 1;
+            if is_done() {
+                return Ok(());
+            }
+            pause(polls);
+            if polls >= polls_between_rests(true) {
+                self.watch().board().fault().map_or(Ok(()), Err)?;
+                rest(0, true);
+                polls = 0;
+            }
+        }
     }
 
     #[inline(always)]
@@ -68,18 +89,23 @@ impl Ring {
         Slot { queue: unsafe { (*self.link).queues }.wrapping_add(queue as usize), ticket }
     }
 
+    #[inline(always)]
+    fn counters(self, queue: u32) -> *mut Counters {
+        // SAFETY: as in `watch`.
+        unsafe { &raw mut (*self.link).counters }.cast::<Counters>().wrapping_add(queue as usize)
+    }
+
     /// Waits until the `cells` of `slot` are free. Only the first lane in line reads host memory, and
     /// tells the others through `known`: a grid's polls would fill the bus that its commands need.
-    #[inline(never)]
+    #[inline(always)]
     fn await_room(self, slot: Slot, cells: u64, known: *mut u64) -> Result<()> {
-        let awaited = Awaited { operation: Operation::Transfer, peer: None, value: slot.ticket };
         // SAFETY: both words live, and are only accessed whole.
-        self.watch().wait(Thread, awaited, || unsafe {
+        self.await_relay(|| unsafe {
             let limit = u64::load(known, Order::Relaxed) + CELLS;
             if slot.ticket + cells <= limit {
                 // Acquires the relay's last use of the cells.
                 u64::load(known, Order::Ordered);
-                return Some(());
+                return true;
             }
             if slot.ticket <= limit {
                 let freed = u64::load(&raw const (*slot.queue).freed, Order::Ordered);
@@ -87,18 +113,16 @@ impl Ring {
                     Word::store(known, freed, Order::Ordered);
                 }
             } else if IS_GPU {
-                (0..NAPS_IN_LINE).for_each(|_| pause(u32::MAX));
+                Thread.for_each(NAPS_IN_LINE, |_| pause(u32::MAX));
             }
-            None
+            false
         })
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn await_answer(self, slot: Slot) -> Result<()> {
-        let awaited = Awaited { operation: Operation::Transfer, peer: None, value: slot.ticket };
         // SAFETY: the queue lives.
-        self.watch()
-            .wait(Thread, awaited, || unsafe { slot.has_reached(Stage::Answered) }.then_some(()))
+        self.await_relay(|| unsafe { slot.has_reached(Stage::Answered) })
     }
 
     /// Takes room for `bytes` in `queue`, and waits until that is free.
@@ -107,8 +131,7 @@ impl Ring {
         let cells = cells_for(bytes);
         // SAFETY: the queue exists, and its counters are only accessed as whole words.
         unsafe {
-            let counters =
-                (&raw mut (*self.link).counters).cast::<layout::Counters>().add(queue as usize);
+            let counters = self.counters(queue);
             let next = &raw mut (*counters).next_ticket;
             // A lane that has room may wait for the rest of its wave before it publishes. Their room
             // must not depend on that, so their tickets have to be close to its own.
@@ -117,94 +140,26 @@ impl Ring {
                 _ => oxshmem_core::arch::take_in_turn(next, cells as u32),
             };
             let (slot, known) = (self.slot(queue, ticket), &raw mut (*counters).known_freed);
-            if ticket + cells > u64::load(known, Order::Ordered) + CELLS {
-                self.await_room(slot, cells, known)?;
-            }
-            Ok(slot)
+            self.await_room(slot, cells, known).map(|()| slot)
         }
     }
 
-    /// A put or a get, a piece at a time. The result is the same on every lane.
-    #[inline(never)]
-    unsafe fn transfer<G: Group>(
-        self,
-        group: G,
-        kind: Kind,
-        remote: Sym<u8>,
-        local: *mut u8,
-        bytes: usize,
-        pe: u32,
-    ) -> Result<()> {
-        let most = if G::IS_THREAD { THREAD_PIECE_BYTES } else { GROUP_PIECE_BYTES };
-        let agree = |result| self.watch().agree(group, Operation::Transfer, result);
-        let mut done = 0;
-        while done < bytes {
-            let (piece, local) = (most.min(bytes - done), local.wrapping_add(done));
-            let queue = self.own_queue();
-            let reserved = match group.is_leader() {
-                true => self.reserve(queue, piece).map(|slot| slot.ticket),
-                false => Ok(0),
-            };
-            agree(reserved.map(drop))?;
-            let place = group.share(reserved.unwrap_or(0) * MOST_QUEUES as u64 + u64::from(queue));
-            let slot = self.slot((place % MOST_QUEUES as u64) as u32, place / MOST_QUEUES as u64);
-            let (offset, detail) = (remote.offset() + done, self.offset_in_window(local) as u64);
-            let command = Command { kind, pe, offset, bytes: piece, detail };
-            // SAFETY: the caller's promise. The cells are the group's until it publishes a put, or
-            // from the answer to a get until it releases that.
-            unsafe {
-                if kind == Kind::Get {
-                    agree(match group.is_leader() {
-                        true => {
-                            slot.publish(command);
-                            self.await_answer(slot)
-                        }
-                        false => Ok(()),
-                    })?;
-                }
-                if kind != Kind::GetToWindow {
-                    let (to, from) =
-                        if kind == Kind::Put { (slot.data(), local) } else { (local, slot.data()) };
-                    copy(group, to, from, piece);
-                    group.sync();
-                }
-                match kind {
-                    _ if !group.is_leader() => {}
-                    Kind::Get => slot.enter(Stage::Released),
-                    _ => slot.publish(command),
-                }
-            }
-            done += piece;
-        }
-        // No lane's next command gets ahead of the leader's last.
-        group.sync();
-        Ok(())
-    }
-
+    /// Sends a command whose data is the first of `operands`, or both. Returns the first word of its
+    /// answer, if it has one.
     #[inline(always)]
-    fn offset_in_window(self, local: *mut u8) -> usize {
-        local.addr().wrapping_sub(self.local(Sym::at_offset(0)).addr())
-    }
-
-    /// Sends an atomic, and if it is a fetch, returns the earlier value.
-    #[inline(never)]
-    fn update(
-        self,
-        kind: Kind,
-        offset: usize,
-        detail: u64,
-        operands: (u64, u64),
-        pe: u32,
-    ) -> Result<u64> {
-        let bytes = size_of_val(&operands);
-        let slot = self.reserve(self.own_queue(), bytes)?;
+    fn request(self, command: Command, operands: (u64, u64)) -> Result<u64> {
+        let slot = self.reserve(self.own_queue(), size_of_val(&operands))?;
         let data = slot.data().cast::<u64>();
         // SAFETY: the cell is this lane's until it publishes, and from the answer until it releases.
         unsafe {
-            Word::store(data, operands.0, Order::Relaxed);
-            Word::store(data.add(1), operands.1, Order::Relaxed);
-            slot.publish(Command { kind, pe, offset, bytes, detail });
-            if kind != Kind::Fetch {
+            if command.kind != Kind::Get {
+                Word::store(data, operands.0, Order::Relaxed);
+            }
+            if command.bytes > size_of::<u64>() {
+                Word::store(data.add(1), operands.1, Order::Relaxed);
+            }
+            slot.publish(command);
+            if !matches!(command.kind, Kind::Fetch | Kind::Get) {
                 return Ok(0);
             }
             self.await_answer(slot)?;
@@ -218,28 +173,37 @@ impl Ring {
     fn apply<W: Atomic>(self, kind: Kind, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<u64> {
         let (code, [value, expected]) = Update::new(op).parts();
         let detail = u64::from(code) | (size_of::<W>() as u64) << 8;
-        self.update(kind, word.offset(), detail, (value, expected), pe)
+        let (offset, operands) = (word.offset(), (value, expected));
+        self.request(Command { kind, pe, offset, bytes: size_of_val(&operands), detail }, operands)
     }
 
     /// Sends a fence or a quiet to `queue`, and waits for a quiet's end.
-    #[inline(never)]
-    fn order(self, kind: Kind, queue: u32) -> Result<()> {
-        let slot = self.reserve(queue, 0)?;
-        // SAFETY: the slot is this lane's.
-        unsafe { slot.publish(Command { kind, pe: 0, offset: 0, bytes: 0, detail: 0 }) };
-        if kind == Kind::Quiet { self.await_answer(slot) } else { Ok(()) }
-    }
-
     #[inline(always)]
-    fn on_leader(self, group: impl Group, call: impl FnOnce() -> Result<()>) -> Result<()> {
-        let result = if group.is_leader() { call() } else { Ok(()) };
-        self.watch().agree(group, Operation::Transfer, result)
+    fn order(self, kind: Kind, queue: u32) -> Result<()> {
+        let counters = self.counters(queue);
+        // SAFETY: the counters are only accessed as whole words, and the slot is this lane's.
+        unsafe {
+            let (next, settled) =
+                (&raw const (*counters).next_ticket, &raw mut (*counters).settled);
+            // Kernels that only talk to mapped PEs never wait for the relay.
+            if u64::load(next, Order::Relaxed) == u64::load(settled, Order::Ordered) {
+                return Ok(());
+            }
+            let slot = self.reserve(queue, 0)?;
+            slot.publish(Command { kind, pe: 0, offset: 0, bytes: 0, detail: 0 });
+            if kind == Kind::Quiet {
+                self.await_answer(slot)?;
+                // An older quiet may overwrite this, which only costs a later one its trip.
+                Word::store(settled, slot.ticket + cells_for(0), Order::Ordered);
+            }
+        }
+        Ok(())
     }
 }
 
 // SAFETY: the relay takes each queue's commands in order, without further calls, and hands them to a
-// transport that keeps these promises. Only `Kind::GetToWindow` touches a buffer after its call, and
-// that ends with the next quiet or with the job.
+// transport that keeps these promises. Only the relay's own copies touch a buffer after its call, and
+// they end with the next quiet or with the job.
 unsafe impl Transport for Ring {
     #[inline(always)]
     fn local(&self, address: Sym<u8>) -> *mut u8 {
@@ -260,10 +224,17 @@ unsafe impl Transport for Ring {
         source: *const u8,
         bytes: usize,
         pe: u32,
-        _: Completion,
+        completion: Completion,
     ) -> Result<()> {
         // SAFETY: the caller's promise; a put only reads its local side.
-        unsafe { self.transfer(group, Kind::Put, dest, source.cast_mut(), bytes, pe) }
+        unsafe {
+            match is_word(group, source, bytes) {
+                true => self.put_word(dest, source, bytes, pe),
+                false => {
+                    self.transfer::<_, true>(group, dest, source.cast_mut(), bytes, pe, completion)
+                }
+            }
+        }
     }
 
     #[inline(always)]
@@ -276,18 +247,13 @@ unsafe impl Transport for Ring {
         pe: u32,
         completion: Completion,
     ) -> Result<()> {
-        let is_blocking = completion == Completion::Blocking;
-        // SAFETY: as in `watch`.
-        let is_in_window = self.offset_in_window(dest) < unsafe { (*self.link).window_bytes };
-        // Only what the relay delivers lets the pieces travel together.
-        let is_delivered = is_in_window && (!is_blocking || bytes > THREAD_PIECE_BYTES);
-        let kind = if is_delivered { Kind::GetToWindow } else { Kind::Get };
         // SAFETY: the caller's promise.
-        unsafe { self.transfer(group, kind, source, dest, bytes, pe)? };
-        if is_delivered && is_blocking {
-            self.on_leader(group, || self.order(Kind::Quiet, self.own_queue()))?;
+        unsafe {
+            match completion == Completion::Blocking && is_word(group, dest, bytes) {
+                true => self.get_word(dest, source, bytes, pe),
+                false => self.transfer::<_, false>(group, source, dest, bytes, pe, completion),
+            }
         }
-        Ok(())
     }
 
     #[inline(always)]

@@ -5,6 +5,7 @@
 //! `rocshmem`. It gets a group if the row has several scopes. `CTX` and `TILE` stand for several
 //! parameters, which the body gets as one value.
 
+use super::routing::device_functions;
 use super::{Callers, by_side, rows, split_declaration};
 
 const UNTYPED: &str = "
@@ -28,6 +29,10 @@ const UNTYPED: &str = "
     ht   int team_my_pe(rocshmem_team_t team) => context::team_my_pe
     ht   int team_n_pes(rocshmem_team_t team) => context::team_n_pes
     ht   int translate_pe(rocshmem_team_t from, int rank, rocshmem_team_t to) => context::translate_pe
+    t    int job_needs_network() => far::job
+    t    int pe_may_need_network(CTX, int pe) => far::pe
+    t    int pe_needs_network(CTX, int pe) => far::window
+    t    int team_needs_network(rocshmem_team_t team) => far::team
 
     htwg void barrier(CTX, rocshmem_team_t team) => collective::barrier
     htwg void sync(rocshmem_team_t team) => collective::sync
@@ -52,7 +57,7 @@ const UNTYPED: &str = "
     h    int backend() => setup::backend
     h    void dump_stats() => setup::dump_stats
     h    void reset_stats() => setup::reset_stats
-    h    void add_module(const char *build, fill_t fill) => module::add
+    h    void add_module(const char *build, int has_network, fill_t fill) => module::add
     h    void remove_module(fill_t fill) => module::remove
     h    int fill_loaded_module(void *module, void *stream) => module::fill_loaded
 
@@ -123,6 +128,7 @@ const BUNDLES: [(&str, &str, &str); 2] = [
 ];
 
 /// One entry point.
+#[derive(Clone)]
 pub(super) struct Entry {
     pub(super) callers: Callers,
     pub(super) name: String,
@@ -130,7 +136,7 @@ pub(super) struct Entry {
     /// The type and the name of each, `here` too.
     pub(super) parameters: Vec<(&'static str, &'static str)>,
     has_group: bool,
-    body: String,
+    pub(super) body: String,
     /// What the body gets for the parameters after `here`, each with a comma.
     arguments: String,
 }
@@ -204,8 +210,9 @@ impl Entry {
         format!("{}{}({})", self.returns, self.name, list.join(", "))
     }
 
-    /// The exported function, whose `here` has type `here`, and which passes the body `arguments`.
-    fn export(&self, here: &str, arguments: &str) -> String {
+    /// The exported function, whose `here` has type `here`. After the statements `first`, it passes
+    /// the body `arguments`.
+    fn export(&self, here: &str, first: &str, arguments: &str) -> String {
         let Self { name, body, .. } = self;
         let parameters = self.parameters[1..].iter();
         let parameters: String =
@@ -218,7 +225,7 @@ impl Entry {
             "#[unsafe(no_mangle)]
 unsafe extern \"C\" fn {name}(here: {here}{parameters}){returns} {{
     // SAFETY: the program keeps rocSHMEM's promises for the function that it called.
-    unsafe {{ {body}({arguments}) }}
+    unsafe {{ {first}{body}({arguments}) }}
 }}
 "
         )
@@ -248,15 +255,21 @@ pub fn device_exports() -> String {
             Callers::Workgroup => "Workgroup, ",
             _ => "Thread, ",
         };
-        entry.export("*const State", &format!("&load_constant(here), {group}{}", entry.arguments))
+        let (condition, here) = match entry.is_far() {
+            true => ("#[cfg(feature = \"ro\")]\n", format!("*const State<{}>", entry.route())),
+            false => ("", "*const State".into()),
+        };
+        let first = format!("let state = load_constant(here); {}", entry.assumption());
+        condition.to_owned()
+            + &entry.export(&here, &first, &format!("&state, {group}{}", entry.arguments))
     };
-    entries().into_iter().filter(|entry| entry.callers != Callers::Host).map(export).collect()
+    device_functions().map(export).collect()
 }
 
 /// The Rust source of the entry points on the host.
 pub fn host_exports() -> String {
     let host = entries().into_iter().filter(|entry| entry.callers.has_host());
-    host.map(|entry| entry.export("Call", &format!("{}here", entry.arguments))).collect()
+    host.map(|entry| entry.export("Call", "", &format!("{}here", entry.arguments))).collect()
 }
 
 /// The names of the entry points on the host.

@@ -7,9 +7,12 @@ mod api;
 mod entry;
 mod function;
 mod ptx;
+mod ptx_calls;
+mod routing;
 
 pub use entry::{device_exports, host_exports, host_symbols};
 pub use ptx::inline_ptx;
+pub use routing::FAR_SUFFIX;
 
 /// Who makes a call. A row of either table starts with the letters of the callers that it serves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,11 +110,12 @@ pub fn headers() -> Vec<(&'static str, String)> {
     let functions = api::functions();
     let named = functions.iter().filter(|function| function.callers != Callers::Jit);
     let definitions = by_side(named.map(|function| (function.callers, function.definition())));
+    let entries = template!("abi.hpp").replace("@ENTRIES@\n", &entry::declarations());
     vec![
         ("rocshmem.hpp", template!("rocshmem.hpp").replace("@FUNCTIONS@\n", &definitions)),
         ("rocshmem_common.hpp", template!("rocshmem_common.hpp").into()),
         ("rocshmem_device.hpp", template!("rocshmem_device.hpp").into()),
-        ("detail/abi.hpp", template!("abi.hpp").replace("@ENTRIES@\n", &entry::declarations())),
+        ("detail/abi.hpp", entries.replace("@CHOICES@\n", &routing::choices())),
         ("detail/module.hpp", template!("module.hpp").into()),
     ]
 }

@@ -3,12 +3,13 @@
 //!
 //! The result needs no device link, and suits every GPU that runs the PTX.
 
-use super::Callers;
-use super::entry::{Entry, entries};
+use super::entry::Entry;
+use super::ptx_calls::Functions;
+use super::routing::device_functions;
 
 /// A variable in shared memory. It becomes the operand after the parameters.
 const WORKGROUP_WORD: &str = "oxshmem_workgroup_word";
-/// The shared memory that bulk copies pass through. It becomes the last operand.
+/// The shared memory that bulk copies pass through. It becomes the next operand.
 const STAGE: &str = "oxshmem_stage";
 /// Instructions that GPUs lack before sm_90.
 const BULK_COPY: [&str; 3] = ["cp.async.bulk", "mbarrier.", "fence.proxy"];
@@ -56,27 +57,26 @@ fn read_parameter(statement: &str, first_operand: usize) -> Option<String> {
     })
 }
 
-/// A line of a function's body as a line of the template.
-fn translate(line: &str, entry: &Entry) -> Result<String, String> {
+/// `line` without its comment and spare spaces.
+fn squeezed(line: &str) -> String {
     let code = line.split("//").next().unwrap_or_default();
-    let code = code.split_whitespace().collect::<Vec<_>>().join(" ").replace(", ", ",");
-    let first_operand = usize::from(entry.returns != "void ");
-    if let Some(read) = read_parameter(&code, first_operand) {
-        return Ok(read);
-    }
-    let code = rename_registers(code.strip_prefix("/*").map_or(&code, |_| ""))
-        .replace("st.param.b32 [func_retval0],%%D", "cvt.u32.u64 %0,%%D")
-        .replace("st.param.b32 [func_retval0]", "mov.b32 %0")
-        .replace("st.param.b64 [func_retval0]", "mov.b64 %0")
-        .replace("ret;", "bra _Lend;")
+    code.split_whitespace().collect::<Vec<_>>().join(" ").replace(", ", ",")
+}
+
+/// A line of any function's body as a line of a template, whose operand `word` is the shared word.
+pub(super) fn statement(line: &str, word: usize) -> String {
+    let code = squeezed(line);
+    rename_registers(code.strip_prefix("/*").map_or(&code, |_| ""))
         .replace("$L__BB", "_L")
-        .replace(WORKGROUP_WORD, &format!("%{}", first_operand + entry.parameters.len()))
-        .replace('"', "\\\"");
-    // Calls, tables of constants and whatever else lies outside the function would be left behind.
-    match [".param", "call", "_ZN", "anon_", "$"].iter().any(|word| code.contains(word)) {
-        true => {
-            Err(format!("{} cannot be inline assembly, because of `{}`", entry.name, line.trim()))
-        }
+        .replace(WORKGROUP_WORD, &format!("%{word}"))
+        .replace('"', "\\\"")
+}
+
+/// `code` as it can stand in a template. Tables of constants, and whatever else lies outside the
+/// function `name`, would be left behind.
+pub(super) fn without_outsiders(code: String, line: &str, name: &str) -> Result<String, String> {
+    match ["_ZN", "_R", "anon_", "$"].iter().any(|word| code.contains(word)) {
+        true => Err(format!("{name} cannot be inline assembly, because of `{}`", line.trim())),
         false if BULK_COPY.iter().any(|name| code.contains(name)) => {
             Ok(format!("\" OXSHMEM_IF_BULK_COPY(\"{code}\") \""))
         }
@@ -84,24 +84,54 @@ fn translate(line: &str, entry: &Entry) -> Result<String, String> {
     }
 }
 
-fn definition(entry: &Entry, ptx: &str) -> Result<String, String> {
+/// Adds the operands after the parameters, for a `body` that calls the functions `called`. Returns its
+/// `code` with their numbers, which start after the `outputs`.
+pub(super) fn add_inputs(
+    mut code: String,
+    body: &str,
+    called: &[String],
+    ptx: &str,
+    outputs: usize,
+    inputs: &mut Vec<String>,
+) -> Result<String, String> {
+    inputs.extend(body.contains(WORKGROUP_WORD).then(|| "\"r\"(OXSHMEM_WORKGROUP_WORD)".into()));
+    if code.contains(STAGE) {
+        let size = ptx.split_once(&format!("{STAGE}[")).and_then(|(_, rest)| rest.split_once(']'));
+        code = code.replace(STAGE, &format!("%{}", outputs + inputs.len()));
+        inputs.push(format!("\"r\"(stage<{}>())", size.ok_or("the PTX lacks its stage")?.0));
+    }
+    inputs.extend(called.iter().map(|name| format!("\"l\"({name})")));
+    Ok(code)
+}
+
+/// A line of an entry point's body as a line of the template.
+fn translate(line: &str, entry: &Entry) -> Result<String, String> {
+    let first_operand = usize::from(entry.returns != "void ");
+    if let Some(read) = read_parameter(&squeezed(line), first_operand) {
+        return Ok(read);
+    }
+    let code = statement(line, first_operand + entry.parameters.len())
+        .replace("st.param.b32 [func_retval0],%%D", "cvt.u32.u64 %0,%%D")
+        .replace("st.param.b32 [func_retval0]", "mov.b32 %0")
+        .replace("st.param.b64 [func_retval0]", "mov.b64 %0")
+        .replace("ret;", "bra _Lend;");
+    without_outsiders(code, line, &entry.name)
+}
+
+fn definition(entry: &Entry, ptx: &str, functions: &mut Functions) -> Result<String, String> {
     let body = ptx
         .split_once(&format!(" {}(", entry.name))
         .and_then(|(_, rest)| rest.split_once("\n{\n")?.1.split_once("\n}\n"))
         .ok_or_else(|| format!("the PTX lacks {}", entry.name))?
         .0;
+    let (body, called) = &functions.add_for(ptx, body)?;
     let lines = body.lines().map(|line| translate(line, entry));
-    let mut code = lines.collect::<Result<String, _>>()?;
+    let code = lines.collect::<Result<String, _>>()?;
 
     let mut inputs: Vec<_> =
         entry.parameters.iter().map(|(_, name)| format!("\"l\"((uint64_t){name})")).collect();
-    inputs.extend(body.contains(WORKGROUP_WORD).then(|| "\"r\"(OXSHMEM_WORKGROUP_WORD)".into()));
-    if code.contains(STAGE) {
-        let size = ptx.split_once(&format!("{STAGE}[")).and_then(|(_, rest)| rest.split_once(']'));
-        let operand = usize::from(entry.returns != "void ") + inputs.len();
-        code = code.replace(STAGE, &format!("%{operand}"));
-        inputs.push(format!("\"r\"(stage<{}>())", size.ok_or("the PTX lacks its stage")?.0));
-    }
+    let code =
+        add_inputs(code, body, called, ptx, usize::from(entry.returns != "void "), &mut inputs)?;
     let (declare, output, give) = match entry.returns {
         "void " => (String::new(), "", ""),
         "int " => ("int result; ".into(), "\"=r\"(result)", " return result;"),
@@ -109,28 +139,38 @@ fn definition(entry: &Entry, ptx: &str) -> Result<String, String> {
     };
     // What reads only constants can be shared between calls, and moved out of loops.
     let effects = code.replace("ld.const", "");
-    let is_pure = !["ld.", "st.", "atom.", "red.", "bar", "fence", "trap"]
+    let is_pure = !["ld.", "st.", "atom.", "red.", "bar", "fence", "trap", "call"]
         .iter()
         .any(|instruction| effects.contains(instruction));
     let (volatile, clobbers) = if is_pure { ("", "") } else { (" volatile", " : \"memory\"") };
+    let inlining = if entry.is_far() { "OXSHMEM_FAR_ENTRY" } else { "OXSHMEM_ENTRY" };
     Ok(format!(
-        "{}OXSHMEM_ENTRY {} {{ {declare}asm{volatile}(\"{{{code}_Lend:}}\" : {output} : {}{clobbers});{give} }}\n",
+        "{}{inlining} {} {{ {declare}asm{volatile}(\"{{{code}_Lend:}}\" : {output} : {}{clobbers});{give} }}\n",
         entry.callers.space(),
         entry.prototype(),
         inputs.join(", "),
     ))
 }
 
-/// The header that defines every entry point of kernels, from the `ptx` of `oxshmem-abi`.
-pub fn inline_ptx(ptx: &str) -> Result<String, String> {
-    let on_device = entries().into_iter().filter(|entry| entry.callers != Callers::Host);
-    let heading = "// oxshmem's device code, compiled from Rust. rocshmem.hpp includes it.\n";
-    [Ok(heading.into())].into_iter().chain(on_device.map(|entry| definition(&entry, ptx))).collect()
+/// The headers that define the entry points of kernels, from the `ptx` of `oxshmem-abi`. The second
+/// has the far forms, if that was built with them.
+pub fn inline_ptx(ptx: &str, has_network: bool) -> Result<[String; 2], String> {
+    let mut functions = Functions::default();
+    let mut header = |is_far: bool| -> Result<String, String> {
+        let wanted =
+            device_functions().filter(|it| it.is_far() == is_far && (has_network || !is_far));
+        let entries = wanted.map(|entry| definition(&entry, ptx, &mut functions));
+        let entries = entries.collect::<Result<String, _>>()?;
+        let heading = "// oxshmem's device code, compiled from Rust. rocshmem.hpp includes it.\n";
+        Ok([heading, &std::mem::take(&mut functions.text), &entries].concat())
+    };
+    Ok([header(false)?, header(true)?])
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::rocshmem::entry::entries;
 
     fn of_g(line: &str) -> Result<String, String> {
         translate(line, entries().iter().find(|entry| entry.name == "oxshmem_g_u32").unwrap())
@@ -153,7 +193,7 @@ mod tests {
 
     #[test]
     fn what_lies_outside_the_function_is_refused() {
-        for line in ["call.uni helper, (param0);", "mov.b64 %rd1, anon_$_12;"] {
+        for line in ["mov.b64 %rd1, _RNvCs1_5TABLE;", "mov.b64 %rd1, anon_$_12;"] {
             assert!(of_g(line).unwrap_err().contains("oxshmem_g_u32"));
         }
     }

@@ -15,6 +15,15 @@
 #define OXSHMEM_NO_PLT
 #endif
 
+#if defined(USE_SINGLE_NODE) || defined(OXSHMEM_NO_NETWORK)
+#define OXSHMEM_HAS_NETWORK 0
+#define OXSHMEM_CHOOSE(needs_network, name, arguments) name##_near arguments
+#else
+#define OXSHMEM_HAS_NETWORK 1
+#define OXSHMEM_CHOOSE(needs_network, name, arguments) \
+    __builtin_expect(needs_network, 0) ? name##_far arguments : name##_near arguments
+#endif
+
 namespace rocshmem {
 namespace detail {
 
@@ -65,7 +74,30 @@ template <int BYTES> OXSHMEM_DEVICE OXSHMEM_INLINE unsigned stage() {
 #define OXSHMEM_IF_BULK_COPY(instructions)
 template <int> OXSHMEM_DEVICE OXSHMEM_INLINE unsigned stage() { return ~0u; }
 #endif
+// What that assembly calls. In relocatable code it must fit the launch bounds of every kernel.
+template <int Align, int Size> struct alignas(Align) ptx_bytes { char bytes[Size]; };
+#if defined(__CUDACC_RDC__) && defined(__local_maxnreg__)
+#define OXSHMEM_PART extern "C" OXSHMEM_DEVICE inline __attribute__((noinline)) __local_maxnreg__(32)
+#else
+#define OXSHMEM_PART extern "C" OXSHMEM_DEVICE inline __attribute__((noinline))
+#endif
 #include "ptx.hpp"
+// In relocatable code, a real function would not obey the launch bounds of the kernel that calls it.
+#if defined(__CUDACC_RDC__) && !defined(USE_FUNC_CALL)
+#define OXSHMEM_FAR_ENTRY OXSHMEM_INLINE
+#else
+#define OXSHMEM_FAR_ENTRY inline __attribute__((noinline))
+#endif
+#if OXSHMEM_HAS_NETWORK
+#include "ptx_far.hpp"
+#endif
+#define OXSHMEM_DECLARE(...)
+#else
+#define OXSHMEM_DECLARE(...) extern "C" OXSHMEM_DEVICE __VA_ARGS__;
+#endif
+
+#ifdef OXSHMEM_DEVICE_PASS
+@CHOICES@
 #endif
 
 }  // namespace detail

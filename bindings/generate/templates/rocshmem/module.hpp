@@ -53,7 +53,7 @@ static const char *fill(const void *from, size_t bytes, void *stream) {
 
 namespace {
 const struct membership {
-    membership() { oxshmem_add_module("loading a module", OXSHMEM_BUILD, fill); }
+    membership() { oxshmem_add_module("loading a module", OXSHMEM_BUILD, OXSHMEM_HAS_NETWORK, fill); }
     ~membership() { oxshmem_remove_module("unloading a module", fill); }
 } this_module;
 }  // namespace

@@ -11,6 +11,7 @@ use anyhow::Result;
 use oxshmem_arch::{AMDGCN_CONTROLS_IR, AMDGCN_SUPPORT_IR};
 use oxshmem_build::Kernels;
 use oxshmem_generate::config::AMD_TARGETS as TARGETS;
+use oxshmem_generate::rocshmem::FAR_SUFFIX;
 
 use crate::project::output;
 
@@ -18,12 +19,17 @@ use crate::project::output;
 pub const COMPILED_FOR: &str = "gfx942";
 const TRIPLE: &str = "amdgcn-amd-amdhsa";
 
-/// `ir` without what ties it to one processor, and with `attributes` on each exported function.
+/// `ir` without what ties it to one processor, and with `attributes` on each exported function. The
+/// network's code is never inlined.
 fn portable(ir: &str, attributes: &str) -> String {
     let is_tie = |word: &&str| word.starts_with("\"target-") || word.starts_with("\"amdgpu-");
     let edit = |line: &str| match line.split(' ').next() {
         Some("attributes") => {
             line.split(' ').filter(|word| !is_tie(word)).collect::<Vec<_>>().join(" ")
+        }
+        Some("define") if line.contains(" internal ") => line.into(),
+        Some("define") if line.contains(&format!("{FAR_SUFFIX}(")) => {
+            line.replacen(" #", " convergent noinline cold #", 1)
         }
         Some("define") => line.replacen(" #", &format!(" {attributes} #"), 1),
         _ => line.into(),

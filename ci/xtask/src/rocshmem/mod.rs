@@ -51,7 +51,9 @@ pub fn stage(
 
     let mut headers = generate::headers();
     if let Some(ptx) = &ptx {
-        headers.push(("detail/ptx.hpp", generate::inline_ptx(ptx).map_err(|text| anyhow!(text))?));
+        let texts =
+            generate::inline_ptx(ptx, features.contains("ro")).map_err(|text| anyhow!(text))?;
+        headers.extend(["detail/ptx.hpp", "detail/ptx_far.hpp"].into_iter().zip(texts));
     }
     let mut digest = DefaultHasher::new();
     (VERSION, features, &headers, &ir).hash(&mut digest);

@@ -1,14 +1,19 @@
 //! GPU heaps that are reached through the network.
 
 mod memory;
+mod pipeline;
 mod space;
+
+use std::mem::MaybeUninit;
+use std::sync::{Mutex, PoisonError};
 
 pub(super) use memory::NodeLocal;
 use oxshmem_core::{Atomic, AtomicOp, Completion, Fault, Sym, Thread, Transport};
-use oxshmem_gpu::{Buffer, HostBuffer};
+use oxshmem_gpu::{Buffer, HostBuffer, Place};
 use oxshmem_kernels::LINK_ADDRESS;
 use oxshmem_ro::ring::{Link, Sharing};
-use oxshmem_ro::{Relay, Ro};
+use oxshmem_ro::{Flow, Relay, Ro};
+use pipeline::Pipeline;
 use space::GpuSpace;
 
 use super::engine::Engine;
@@ -17,15 +22,15 @@ use crate::{Error, Result};
 
 const SHARING: Sharing =
     Sharing { threads: cfg!(feature = "threads"), workgroups: cfg!(feature = "shared-ctx") };
-/// How much of a host call's local buffer, which may be on the GPU, is bounced at a time.
-const BOUNCE_BYTES: usize = 4 << 20;
 
 pub(super) struct Far {
     // Dropped before the memory that it reads.
-    pub(super) relay: Relay,
+    relay: Relay,
     ro: Ro,
+    /// For host calls whose local buffer is on the GPU.
+    pipeline: Mutex<Pipeline>,
     _queues: HostBuffer,
-    _link: Buffer,
+    link: Buffer,
 }
 
 impl Far {
@@ -53,10 +58,10 @@ impl Far {
                 let word = device.local(LINK_ADDRESS).cast();
                 stream.copy_now(word, (&raw const address).cast(), size_of_val(&address))?;
             }
-            Ok((space()?, space()?, queues, link))
+            Ok((space()?, space()?, Mutex::new(Pipeline::new(gpu)?), queues, link))
         };
         // All PEs add the space or none does, so it has one number.
-        let (served, own, queues, link) = everywhere(job, prepare())?;
+        let (served, own, pipeline, queues, link) = everywhere(job, prepare())?;
         let too_many = || Error::Network("a world can open 255 GPU heaps over a network".into());
         let space = endpoint.add_space(served).ok_or_else(too_many)?;
         // SAFETY: the space itself refuses what is not committed. The engine keeps the world, and so
@@ -70,55 +75,52 @@ impl Far {
             )
         };
         let relay = everywhere(job, relay.map_err(Error::from))?;
-        _ = engine.far.set(Self { relay, ro, _queues: queues, _link: link });
+        _ = engine.far.set(Self { relay, ro, pipeline, _queues: queues, link });
         Ok(())
     }
 
-    /// A put by the host, which is complete when it returns.
-    ///
-    /// # Safety
-    /// As for [`Transport::put`].
-    pub(super) unsafe fn put(
-        &self,
-        engine: &Engine,
-        dest: Sym<u8>,
-        source: *const u8,
-        bytes: usize,
-        pe: u32,
-    ) -> Result<(), Fault> {
-        let mut bounce = vec![0; bytes.min(BOUNCE_BYTES)];
-        for start in (0..bytes).step_by(BOUNCE_BYTES) {
-            let (len, bounce) = (BOUNCE_BYTES.min(bytes - start), bounce.as_mut_ptr());
-            // SAFETY: the caller's promise, and each call is done with the buffer when it returns.
-            unsafe {
-                engine.copy(bounce, source.wrapping_add(start), len, bounce)?;
-                self.ro.put(Thread, dest.add(start), bounce, len, pe, Completion::Blocking)?;
-            }
+    /// Completes what kernels have sent so far.
+    pub(super) fn complete_kernels(&self, engine: &Engine) -> Result<(), Fault> {
+        let mut link = MaybeUninit::<Link>::uninit();
+        let copy = link.as_mut_ptr().cast();
+        // SAFETY: the buffer holds a link, and lanes change only whole words of it.
+        unsafe {
+            engine.copy(copy, self.link.as_ptr(), size_of::<Link>(), copy)?;
+            self.relay.quiet(link.assume_init_ref())
         }
-        self.ro.quiet()
     }
 
-    /// A get by the host.
+    /// A put or a get by the host, which is complete when it returns.
     ///
     /// # Safety
-    /// As for [`Transport::get`].
-    pub(super) unsafe fn get(
+    /// As for [`Transport::put`] and [`Transport::get`].
+    pub(super) unsafe fn transfer(
         &self,
         engine: &Engine,
-        dest: *mut u8,
-        source: Sym<u8>,
-        bytes: usize,
+        flow: Flow,
+        remote: Sym<u8>,
+        local: *mut [u8],
         pe: u32,
     ) -> Result<(), Fault> {
-        let mut bounce = vec![0; bytes.min(BOUNCE_BYTES)];
-        (0..bytes).step_by(BOUNCE_BYTES).try_for_each(|start| {
-            let (len, bounce) = (BOUNCE_BYTES.min(bytes - start), bounce.as_mut_ptr());
-            // SAFETY: as in `put`.
-            unsafe {
-                self.ro.get(Thread, bounce, source.add(start), len, pe, Completion::Blocking)?;
-                engine.copy(dest.wrapping_add(start), bounce, len, bounce)
+        let (ro, now) = (self.ro, Completion::Blocking);
+        // SAFETY: the caller's promise, and each call is done with its piece when it returns.
+        let mut carry = |start: usize, piece: *mut [u8]| unsafe {
+            match flow {
+                Flow::Out => ro.put(Thread, remote.add(start), piece.cast(), piece.len(), pe, now),
+                Flow::In => ro.get(Thread, piece.cast(), remote.add(start), piece.len(), pe, now),
             }
-        })
+        };
+        let carried = match engine.gpu.place_of(local.cast()) {
+            _ if local.is_empty() => Ok(Ok(())),
+            // SAFETY: the caller's promise.
+            Ok(Place::Device) => unsafe {
+                let mut pipeline = self.pipeline.lock().unwrap_or_else(PoisonError::into_inner);
+                pipeline.run(flow, local.cast(), local.len(), &mut carry)
+            },
+            place => place.map(|_| carry(0, local)),
+        };
+        carried.map_err(|error| engine.fail(error))??;
+        if flow == Flow::Out { ro.quiet() } else { Ok(()) }
     }
 
     /// An atomic by the host. Unless `fetches`, the result means nothing.

@@ -5,12 +5,13 @@
 
 use std::sync::Arc;
 
-use oxshmem_core::{AtomicOp, Awaited, Cause, Operation, Thread, Watch};
+use oxshmem_core::{AtomicOp, Awaited, Cause, Fault, Operation, Thread, Watch};
 use oxshmem_gpu::HostBuffer;
 use oxshmem_heap_gpu::GpuMemory;
-use oxshmem_ro::Space;
 use oxshmem_ro::message::Update;
+use oxshmem_ro::{Carry, Flow, Space};
 
+use super::pipeline::Pipeline;
 use crate::gpu::{Function, Gpu, GpuError, Shape, Stream};
 
 const STAGING_BYTES: usize = 1 << 20;
@@ -20,6 +21,7 @@ pub(super) struct GpuSpace {
     /// What the stream's work reads and writes, up to `used`.
     staging: HostBuffer,
     used: usize,
+    pipeline: Pipeline,
     is_busy: bool,
     failure: Option<Cause>,
     update: Function,
@@ -41,6 +43,7 @@ impl GpuSpace {
             stream,
             staging,
             used: 0,
+            pipeline: Pipeline::new(gpu)?,
             is_busy: false,
             failure: None,
             update,
@@ -110,6 +113,27 @@ impl Space for GpuSpace {
                 space.stream.copy(to, staged, from.len())
             });
         }
+    }
+
+    unsafe fn stream(
+        &mut self,
+        flow: Flow,
+        offset: usize,
+        bytes: usize,
+        carry: Carry<'_>,
+    ) -> Result<(), Fault> {
+        if !self.memory.holds(offset, bytes) {
+            self.failure.get_or_insert(Cause::Refused);
+        }
+        if self.settle().is_err() {
+            return Ok(());
+        }
+        let address = std::ptr::with_exposed_provenance_mut(self.window + offset);
+        // SAFETY: the heap holds the bytes.
+        unsafe { self.pipeline.run(flow, address, bytes, carry) }.unwrap_or_else(|_| {
+            self.failure = Some(Cause::GpuFailed);
+            Ok(())
+        })
     }
 
     unsafe fn atomic(&mut self, offset: usize, update: Update) -> u64 {

@@ -7,7 +7,7 @@ use oxshmem::ro::ring::{Link, Ring, Sharing};
 use oxshmem::ro::{HOST_SPACE, HostSpace, Relay};
 use oxshmem::{Cause, Error, Result, World};
 use oxshmem_conformance::{Scope, programs};
-use oxshmem_core::{Context, Sym, Thread};
+use oxshmem_core::{Completion, Context, Sym, Thread};
 use rstest::rstest;
 
 use crate::Over;
@@ -37,6 +37,12 @@ impl Lanes<'_> {
             *host.watch(),
             host.n_pes(),
         )
+    }
+
+    /// The host's quiet, once no lane runs.
+    fn complete(&self, relay: &Relay) -> Result<()> {
+        // SAFETY: `with_lanes` keeps the link.
+        Ok(relay.quiet(unsafe { &*self.link })?)
     }
 
     fn relay(&self, merges: bool) -> Result<Relay> {
@@ -106,7 +112,7 @@ fn neighbours_are_merged_only_if_asked(#[values(false, true)] merges: bool) {
             };
         }
         let relay = lanes.relay(merges)?;
-        relay.quiet()?;
+        lanes.complete(&relay)?;
         assert_eq!(relay.traffic().merged, if merges { 30 + 32 } else { 0 });
         world.barrier_all()?;
         let expected =
@@ -145,15 +151,47 @@ fn callers_share_queues_as_built(
                 }
             });
             let (context, mut back) = (lanes.context(0, 0), vec![0; 6 * WORDS]);
-            relay.quiet()?;
+            lanes.complete(&relay)?;
             assert_eq!(relay.traffic().commands.iter().filter(|&&count| count > 0).count(), used);
             // SAFETY: both arrays have this length.
             unsafe { context.get(Thread, back.as_mut_ptr(), start, back.len(), 1)? };
             assert!(back == values);
             context.quiet(Thread)?;
-            assert_eq!(relay.traffic().commands.contains(&0), used == 1);
+            let before = relay.traffic();
+            context.quiet(Thread)?;
+            assert_eq!(relay.traffic(), before, "a quiet with nothing to complete makes no trip");
         }
         world.barrier_all()
+    })
+    .unwrap();
+}
+
+/// Each length is more than a queue holds, and no multiple of anything.
+#[rstest]
+fn long_transfers_in_the_window_are_one_command(#[values(false, true)] blocks: bool) {
+    const BYTES: usize = (3 << 20) + 13;
+    with_lanes(2, SHARED, |world, lanes| {
+        let of = |pe: usize| (0..BYTES).map(move |at| (at % 251 + pe) as u8);
+        let (me, other) = (world.my_pe(), 1 - world.my_pe());
+        let mut thirds = Vec::from_iter(of(me));
+        thirds.resize(3 * BYTES, 0);
+        let (bytes, relay) = (world.alloc_from(&thirds)?, lanes.relay(false)?);
+        let (own, context) = (world.sym(&bytes)?, lanes.context(0, 0));
+        let (put, got, pe) = (own.add(BYTES), own.add(2 * BYTES), other as u32);
+        let completion = if blocks { Completion::Blocking } else { Completion::NonBlocking };
+        // SAFETY: the three parts exist, and nobody writes the first.
+        unsafe {
+            context.put_with(Thread, put, context.local(own), BYTES, pe, completion)?;
+            context.get_with(Thread, context.local(got), own, BYTES, pe, completion)?;
+        }
+        if blocks {
+            assert!(bytes.to_vec().into_iter().skip(2 * BYTES).eq(of(other)));
+        }
+        lanes.complete(&relay)?;
+        assert_eq!(relay.traffic().commands[0], 2);
+        world.barrier_all()?;
+        assert!(bytes.to_vec().into_iter().eq(of(me).chain(of(other)).chain(of(other))));
+        Ok(())
     })
     .unwrap();
 }

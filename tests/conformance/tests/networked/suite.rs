@@ -1,6 +1,7 @@
 //! The conformance suite, with PEs as threads.
 
 use oxshmem::World;
+use oxshmem::{Max, Sum};
 use oxshmem_conformance::{Scope, on_host, programs};
 use oxshmem_core::Thread;
 use oxshmem_test_kernels::{Machine, Step};
@@ -66,6 +67,36 @@ fn random_programs_of_several_threads_conform(
 fn slow_transfers_past_4_gib_are_right() {
     let main = |world: World| Scope::Thread.run_large(&world).and_then(|()| world.finalize());
     Over::Ofi("tcp").run(&[0, 1], main).unwrap();
+}
+
+/// Short reductions take a tree there, whose last level is full, nearly empty, or in between.
+#[rstest]
+#[case::one_to_a_node(33, 1)]
+#[ignore = "slow"]
+#[case::slow_full(64, 8)]
+#[ignore = "slow"]
+#[case::slow_one_more(65, 13)]
+fn large_teams_reduce(#[case] n_pes: usize, #[case] on_each_node: usize) {
+    let nodes: Vec<_> = (0..n_pes).map(|pe| pe / on_each_node).collect();
+    let totals = Over::Unruly.run(&nodes, |world| {
+        let (me, team) = (world.my_pe(), world.team());
+        // More words than a slot holds, and bytes that end inside a word.
+        let words = world.alloc_from(&Vec::from_iter((1..=31).map(|at| at * me as u64)))?;
+        let (bytes, most) = (world.alloc_from(&[me as u8; 7])?, world.alloc::<u8>(8)?);
+        let fraction = world.alloc_from(&[1.0 / (1 + me) as f32])?;
+        team.reduce(Sum, &words, &words)?;
+        team.reduce(Max, most.slice(..7)?, &bytes)?;
+        team.reduce(Sum, &fraction, &fraction)?;
+        let totals = (words.to_vec(), most.to_vec(), fraction.to_vec()[0]);
+        world.finalize().map(|()| totals)
+    });
+    let words = Vec::from_iter((1..=31).map(|at| at * (n_pes * (n_pes - 1) / 2) as u64));
+    let most = [[n_pes as u8 - 1; 7].as_slice(), &[0]].concat();
+    let mut fractions = Vec::from_iter((1..=n_pes).map(|it| 1.0 / it as f32));
+    while fractions.len() > 1 {
+        fractions = fractions.chunks(4).map(|run| run.iter().sum()).collect();
+    }
+    assert_eq!(totals.unwrap(), vec![(words, most, fractions[0]); n_pes]);
 }
 
 #[test]
