@@ -8,7 +8,7 @@ use oxshmem_core::Fault;
 
 use crate::{ending, query};
 
-/// A routine's name. It is one register, and is not looked at unless the call fails.
+/// A routine's name. It is one register, and is not looked at unless the call fails or stalls.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Call(*const c_char);
@@ -17,6 +17,15 @@ impl Call {
     #[inline(always)]
     pub const fn new(name: &'static CStr) -> Self {
         Self(name.as_ptr())
+    }
+
+    /// Lets a report name this routine if it comes to wait for long. It costs a nanosecond or two,
+    /// so only routines that wait for a peer anyway do it.
+    #[inline(always)]
+    pub fn noted(self) -> Self {
+        // SAFETY: every `Call` is made from a string literal.
+        unsafe { oxshmem_core::stall::note_call(self.0) };
+        self
     }
 
     /// The value of `result`; a fault ends the PE.

@@ -20,13 +20,13 @@ pub mod on {
     #[inline(never)]
     pub unsafe fn sync(team: &Team, call: Call) {
         // SAFETY: the program's promise.
-        call.check(unsafe { context(call).sync(Thread, team) });
+        call.check(unsafe { context(call.noted()).sync(Thread, team) });
     }
 
     #[inline(never)]
     pub unsafe fn barrier(team: &Team, call: Call) {
         // SAFETY: the program's promise.
-        call.check(unsafe { context(call).barrier(Thread, team) });
+        call.check(unsafe { context(call.noted()).barrier(Thread, team) });
     }
 
     #[inline(never)]
@@ -46,7 +46,15 @@ pub mod on {
         let (dest, source) = (dest.many(bytes, call), source.many(bytes, call));
         // SAFETY: the program's promise; the root and the buffers are checked.
         call.check(unsafe {
-            context(call).broadcast_bytes(Thread, team, dest, source, bytes, root as u32, root_dest)
+            context(call.noted()).broadcast_bytes(
+                Thread,
+                team,
+                dest,
+                source,
+                bytes,
+                root as u32,
+                root_dest,
+            )
         });
     }
 
@@ -55,8 +63,8 @@ pub mod on {
         let source = source.many(bytes, call);
         let (to, room) = dest.find().unwrap_or((Sym::at_offset(0), 0));
         // SAFETY: the program's promise; nothing is written unless it fits the room.
-        let total =
-            call.check(unsafe { context(call).collect(Thread, team, to, room, source, bytes) });
+        let total = call
+            .check(unsafe { context(call.noted()).collect(Thread, team, to, room, source, bytes) });
         dest.many(total, call);
     }
 
@@ -70,7 +78,7 @@ pub mod on {
     ) {
         let (dest, source) = (dest.many(for_all(team, bytes), call), source.many(bytes, call));
         // SAFETY: the program's promise; the buffers are checked.
-        call.check(unsafe { context(call).fcollect(Thread, team, dest, source, bytes) });
+        call.check(unsafe { context(call.noted()).fcollect(Thread, team, dest, source, bytes) });
     }
 
     #[inline(never)]
@@ -84,7 +92,7 @@ pub mod on {
         let total = for_all(team, bytes);
         let (dest, source) = (dest.many(total, call), source.many(total, call));
         // SAFETY: the program's promise; the buffers are checked.
-        call.check(unsafe { context(call).alltoall(Thread, team, dest, source, bytes) });
+        call.check(unsafe { context(call.noted()).alltoall(Thread, team, dest, source, bytes) });
     }
 
     #[inline(never)]
@@ -105,7 +113,15 @@ pub mod on {
             (dest.strided(dst, 1, total, call), source.strided(sst, 1, total, call));
         // SAFETY: the program's promise; the buffers are checked.
         call.check(unsafe {
-            context(call).alltoalls(Thread, team, dest, source, dst as usize, sst as usize, count)
+            context(call.noted()).alltoalls(
+                Thread,
+                team,
+                dest,
+                source,
+                dst as usize,
+                sst as usize,
+                count,
+            )
         });
     }
 
@@ -120,7 +136,9 @@ pub mod on {
     ) {
         let (dest, source) = (dest.many(count, call), source.many(count, call));
         // SAFETY: the program's promise; the buffers are checked.
-        call.check(unsafe { context(call).reduce(Thread, team, operator, dest, source, count) });
+        call.check(unsafe {
+            context(call.noted()).reduce(Thread, team, operator, dest, source, count)
+        });
     }
 
     #[inline(never)]
@@ -134,7 +152,7 @@ pub mod on {
     ) {
         let (dest, source) = (dest.many(count, call), source.many(count, call));
         // SAFETY: the program's promise; the buffers are checked.
-        call.check(unsafe { context(call).scan(Thread, team, scan, dest, source, count) });
+        call.check(unsafe { context(call.noted()).scan(Thread, team, scan, dest, source, count) });
     }
 
     fn for_all(team: &Team, each: usize) -> usize {

@@ -2,10 +2,13 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI32, Ordering::SeqCst};
 use std::time::Duration;
 
-use oxshmem::Bootstrap;
+use oxshmem::{Bootstrap, Error};
+use oxshmem_bootstrap::Ticker;
+use oxshmem_core::stall::HELPER_PREFIX;
 use oxshmem_core::{Cause, Fault};
 
 use crate::call::Call;
@@ -14,6 +17,14 @@ use crate::state;
 const FAILURE: i32 = 1;
 /// How long a PE that has nothing to add lets another finish its message, in milliseconds.
 const SPEAKER_PATIENCE_MS: u32 = 1000;
+
+/// The tenths of a second that a PE gets to notice by itself that the job has failed.
+const GUARD_PATIENCE: u32 = 5;
+
+unsafe extern "C" {
+    static stdout: *mut libc::FILE;
+    fn ftrylockfile(stream: *mut libc::FILE) -> i32;
+}
 
 /// Whether `exit` has been called, by us or by the program.
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
@@ -107,14 +118,47 @@ pub fn after_misuse(call: Call, reason: impl Display) -> ! {
 #[cold]
 #[inline(never)]
 pub fn after_fault(call: Call, fault: Fault) -> ! {
-    let is_launched = std::env::var_os(oxshmem_bootstrap::LAUNCHER_VARIABLE).is_some();
     state::current().inspect(|session| session.world.report_nic_failure());
     match fault.cause() {
         Cause::GlobalExit => exit(fault.detail()),
-        Cause::Killed | Cause::Exited | Cause::Left | Cause::Interrupted if is_launched => {}
+        Cause::Killed | Cause::Exited | Cause::Left | Cause::Interrupted if is_launched() => {}
         _ => drop(with_job(|job| {
             job.board().get().claim_report().then(|| print(job.rank(), call, fault))
         })),
     }
     exit(FAILURE)
+}
+
+fn is_launched() -> bool {
+    std::env::var_os(oxshmem_bootstrap::LAUNCHER_VARIABLE).is_some()
+}
+
+/// Does for a PE that computes or polls what `oxshmem run` would: ends it once the job has failed.
+pub fn guard(job: Arc<dyn Bootstrap>) -> Result<Option<Ticker>, Error> {
+    if is_launched() || job.size() == 1 {
+        return Ok(None);
+    }
+    let mut patience = GUARD_PATIENCE;
+    let look = move || {
+        let board = job.board().get();
+        let Some(fault) = board.fault().filter(|_| !IS_EXITING.load(SeqCst)) else { return };
+        patience -= 1;
+        if patience > 0 {
+            return;
+        }
+        let is_asked_for = fault.cause() == Cause::GlobalExit;
+        if !is_asked_for && board.claim_report() {
+            let line = format!("oxshmem: PE {}: {fault}\n", job.rank());
+            _ = std::io::stderr().write_all(line.as_bytes());
+        }
+        // SAFETY: these may be called at any time. The program's exit handlers may not, while its
+        // own threads run; and one of those may hold any stream's lock for good.
+        unsafe {
+            if ftrylockfile(stdout) == 0 {
+                libc::fflush(stdout);
+            }
+            libc::_exit(if is_asked_for { fault.detail() } else { FAILURE })
+        }
+    };
+    Ok(Some(Ticker::start(&format!("{HELPER_PREFIX}guard"), look)?))
 }

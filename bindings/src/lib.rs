@@ -11,6 +11,7 @@ mod atomic;
 mod call;
 mod collective;
 mod context;
+mod deadline;
 mod ending;
 mod fortran;
 mod hint;

@@ -11,7 +11,7 @@ use crate::{ending, query};
 
 /// Why the heap refused a call, which has then changed nothing.
 pub enum Refusal {
-    NoRoom(HeapError),
+    NoRoom(Error),
     OutsideHeap,
     AlreadyFree,
     InsideBlock,
@@ -24,7 +24,7 @@ pub fn refusal(error: Error, call: Call) -> Refusal {
             error: HeapError::InsideBlock { .. } | HeapError::UnknownOffset(_), ..
         } => Refusal::InsideBlock,
         Error::Heap {
-            error: error @ (HeapError::OutOfMemory { .. } | HeapError::BadAlignment { .. }),
+            error: HeapError::OutOfMemory { .. } | HeapError::BadAlignment { .. },
             ..
         } => Refusal::NoRoom(error),
         error => call.fail_with(error),
@@ -51,7 +51,7 @@ fn obtain(
     call: Call,
     allocate: impl FnOnce(&World) -> Result<NonNull<u8>, Error>,
 ) -> Result<*mut u8, Refusal> {
-    let world = &state::session(call).world;
+    let world = &state::session(call.noted()).world;
     let block = allocate(world).map_err(|error| refusal(error, call))?.as_ptr();
     if hot().heap.find(block).is_none_or(|(_, room)| room < size) {
         hot().heap.grow_to(world.heap_extent().len());
@@ -82,7 +82,8 @@ pub fn try_reallocate(block: *mut u8, size: usize, call: Call) -> Result<*mut u8
 pub fn try_free(block: *mut u8, call: Call) -> Result<(), Refusal> {
     let block = in_heap(block, call)?;
     // SAFETY: every block of this world's heap is a raw one.
-    unsafe { state::session(call).world.free_raw(block) }.map_err(|error| refusal(error, call))
+    unsafe { state::session(call.noted()).world.free_raw(block) }
+        .map_err(|error| refusal(error, call))
 }
 
 /// Null where there is no room, of which one PE gives the reason.

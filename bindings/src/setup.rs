@@ -7,7 +7,7 @@ use std::{process, ptr};
 
 use oxshmem::raw::{Image, watch_forks};
 use oxshmem::{Bootstrap, Error, Max, Settings, World};
-use oxshmem_core::Operation;
+use oxshmem_core::{Operation, Thread};
 
 use crate::call::Call;
 use crate::constants::{THREAD_MULTIPLE, THREAD_SERIALIZED, THREAD_SINGLE};
@@ -56,7 +56,7 @@ static ON_UNLOAD: extern "C" fn() = finalize_implicitly;
 extern "C" fn finalize_implicitly() {
     let succeeded = [&SUCCEEDED, &PE_PROCESS].iter().all(|id| id.load(SeqCst) == process::id());
     if succeeded && state::is_initialized() && !ending::is_ending_early() {
-        let call = Call::new(c"exit");
+        let call = Call::new(c"exit").noted();
         ending::flush_c_streams();
         call.expect(state::session(call).world.take_leave());
     } else if let Some(session) = state::current().filter(|_| is_pe_process()) {
@@ -73,9 +73,9 @@ unsafe fn open(job: Option<Arc<dyn Bootstrap>>) -> Result<(), Error> {
         job.map_or_else(|| oxshmem_bootstrap::from_env_with(&settings.bootstrap_options()), Ok)?;
     // SAFETY: the image leaves out this library's variables, and the caller is its only thread.
     unsafe {
-        let (world, statics) = World::with_statics(job, settings, image.clone())?;
+        let (world, statics) = World::with_statics(job.clone(), settings, image.clone())?;
         query::remember(&world);
-        state::open(world, &image, statics);
+        state::open(world, &image, statics, ending::guard(job)?);
     }
     PE_PROCESS.store(process::id(), SeqCst);
     static WATCHING_EXIT: Once = Once::new();
@@ -97,6 +97,7 @@ pub unsafe fn init_in(job: Option<Arc<dyn Bootstrap>>, level: i32, call: Call) {
             "the level is {level}, which is none of the SHMEM_THREAD_ constants"
         ));
     }
+    call.noted();
     let is_first = {
         let mut depth = depth();
         *depth += 1;
@@ -137,6 +138,15 @@ pub unsafe fn start_pes(_unused: i32, call: Call) {
     }
 }
 
+/// A barrier before a finalize. If that is the last, PEs that wait for anything else learn of it.
+pub unsafe fn meet_to_finalize(call: Call) {
+    let operation = if *depth() == 1 { Operation::Finalize } else { Operation::Barrier };
+    let (context, team) = (state::context(call.noted()), state::world_team(call));
+    call.check(context.quiet(Thread));
+    // SAFETY: every PE calls.
+    call.check(unsafe { context.rendezvous(Thread, team, operation, 0) });
+}
+
 pub unsafe fn finalize(call: Call) {
     // An exit handler may call it once more, or after the job has failed.
     let is_over = query::was_ever_initialized() && !state::is_initialized();
@@ -144,7 +154,7 @@ pub unsafe fn finalize(call: Call) {
     if is_over || is_child || ending::is_ending_early() {
         return;
     }
-    state::context(call);
+    state::context(call.noted());
     let is_last = {
         let mut depth = depth();
         *depth -= 1;

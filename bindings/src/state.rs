@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicI32, AtomicU32};
 
 use oxshmem::World;
 use oxshmem::raw::{Image, Near, RawContext, RawTeam, Statics};
+use oxshmem_bootstrap::Ticker;
 use oxshmem_core::Sym;
 
 use crate::address::Region;
@@ -39,6 +40,7 @@ pub struct Session {
     /// Each run of variables, without the gaps.
     pub variables: Vec<Region>,
     statics: Statics,
+    _guard: Option<Ticker>,
 }
 
 const fn no_world() -> Hot {
@@ -125,7 +127,7 @@ pub fn raise_thread_level(level: i32) {
 ///
 /// # Safety
 /// No other thread is in the library.
-pub unsafe fn open(world: World, image: &Image, statics: Statics) {
+pub unsafe fn open(world: World, image: &Image, statics: Statics, _guard: Option<Ticker>) {
     let region =
         |pages: &std::ops::Range<usize>| Region::new(pages.clone(), statics.offset_of(pages.start));
     let heap_offset = world.heap_extent().start;
@@ -143,7 +145,7 @@ pub unsafe fn open(world: World, image: &Image, statics: Statics) {
     // SAFETY: the caller's promise.
     unsafe {
         *HOT.0.get() = hot;
-        *SESSION.0.get() = Some(Session { world, variables, statics });
+        *SESSION.0.get() = Some(Session { world, variables, statics, _guard });
     }
     THREAD_LEVEL.store(THREAD_SINGLE, Relaxed);
     N_PES.store(n_pes, Release);

@@ -101,7 +101,7 @@ fn attempt<T>(
     call: Call,
     split: impl FnOnce(&Team) -> Result<T, Error>,
 ) -> Option<T> {
-    let parent = parent.resolve(call)?;
+    let parent = parent.resolve(call.noted())?;
     match split(parent) {
         Ok(made) => Some(made),
         Err(error @ (Error::Split(_) | Error::NoSuchRanks { .. })) => {

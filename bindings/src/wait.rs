@@ -1,6 +1,6 @@
 //! Waits and tests.
 
-use oxshmem_core::{Cmp, Operand, Scalar, Thread, WaitSet};
+use oxshmem_core::{Cmp, Operand, Scalar, Sym, Thread, WaitSet, observe};
 
 use crate::address::Pointer;
 use crate::call::Call;
@@ -8,7 +8,7 @@ use crate::constants::{CMP_EQ, CMP_GE, CMP_GT, CMP_LE, CMP_LT, CMP_NE};
 use crate::state::context;
 
 /// What the `_any` routines return when there is no index.
-const NO_INDEX: usize = usize::MAX;
+pub const NO_INDEX: usize = usize::MAX;
 
 #[inline(always)]
 fn comparison(cmp: i32, call: Call) -> Cmp {
@@ -31,10 +31,19 @@ fn unknown_comparison(cmp: i32, call: Call) -> ! {
 /// Waits, and returns the value that ended the wait.
 #[inline(never)]
 pub unsafe fn until<E: Scalar>(word: *mut E, cmp: i32, value: E, call: Call) -> E {
+    let (context, word, cmp) = (context(call), word.word(call), comparison(cmp, call));
     // SAFETY: the address is checked.
-    call.check(unsafe {
-        context(call).wait_until(Thread, word.word(call), comparison(cmp, call), value)
-    })
+    match unsafe { context.acquire(word) } {
+        seen if cmp.holds(seen, value) && !observe::IS_ON => seen,
+        // SAFETY: as above.
+        _ => unsafe { after_a_miss(word, cmp, value, call) },
+    }
+}
+
+#[inline(never)]
+unsafe fn after_a_miss<E: Scalar>(word: Sym<E>, cmp: Cmp, value: E, call: Call) -> E {
+    // SAFETY: the caller's promise.
+    call.check(unsafe { context(call.noted()).wait_until(Thread, word, cmp, value) })
 }
 
 #[inline(always)]
@@ -74,8 +83,22 @@ impl<E> Values<E> for *const E {
     }
 }
 
+#[inline(always)]
+pub fn checked_set<E: Scalar>(
+    words: *mut E,
+    count: usize,
+    excluded: *const i32,
+    cmp: i32,
+    operand: Operand<E>,
+    call: Call,
+) -> WaitSet<E> {
+    words.check_alignment(call);
+    let (elements, cmp) = (words.many(count, call), comparison(cmp, call));
+    WaitSet { elements, count, excluded, cmp, operand }
+}
+
 macro_rules! on_arrays {
-    ($($name:ident($($indices:ident)?) -> $result:ty = |$outcome:ident, $call:ident| $convert:expr;)*) => {$(
+    ($($name:ident($($indices:ident)?) -> $result:ty $(, $noted:ident)? = |$outcome:ident, $call:ident| $convert:expr;)*) => {$(
         #[inline(always)]
         pub unsafe fn $name<E: Scalar>(
             words: *mut E,
@@ -97,9 +120,8 @@ macro_rules! on_arrays {
                 operand: Operand<E>,
                 $call: Call,
             ) -> $result {
-                words.check_alignment($call);
-                let (elements, cmp) = (words.many(count, $call), comparison(cmp, $call));
-                let set = WaitSet { elements, count, excluded, cmp, operand };
+                $(let $call = $call.$noted();)?
+                let set = checked_set(words, count, excluded, cmp, operand, $call);
                 // SAFETY: the elements are checked, and the program vouches for the local arrays.
                 let $outcome = unsafe { context($call).$name(Thread, &set $(, $indices)?) };
                 $convert
@@ -111,9 +133,9 @@ macro_rules! on_arrays {
 }
 
 on_arrays! {
-    wait_until_all() -> () = |outcome, call| call.check(outcome);
-    wait_until_any() -> usize = |outcome, call| call.check(outcome).unwrap_or(NO_INDEX);
-    wait_until_some(indices) -> usize = |outcome, call| call.check(outcome);
+    wait_until_all() -> (), noted = |outcome, call| call.check(outcome);
+    wait_until_any() -> usize, noted = |outcome, call| call.check(outcome).unwrap_or(NO_INDEX);
+    wait_until_some(indices) -> usize, noted = |outcome, call| call.check(outcome);
     test_all() -> i32 = |all, call| all.into();
     test_any() -> usize = |index, call| index.unwrap_or(NO_INDEX);
     test_some(indices) -> usize = |count, call| count;

@@ -111,6 +111,15 @@ impl Fault {
         self.0.get()
     }
 
+    /// The `outcome` of a wait with a deadline, or `None` if that has passed.
+    #[inline(always)]
+    pub fn in_time<T>(outcome: Result<T>) -> Result<Option<T>> {
+        match outcome {
+            Err(fault) if fault.to_bits() as u8 == Cause::DeadlinePassed as u8 => Ok(None),
+            outcome => outcome.map(Some),
+        }
+    }
+
     /// What happened.
     pub fn cause(self) -> Cause {
         Cause::decode(self.to_bits() as u8)

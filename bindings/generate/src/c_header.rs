@@ -1,4 +1,4 @@
-//! `shmem.h` and `pshmem.h`: prototypes, C11 generics and C++ overloads.
+//! `shmem.h`, `shmemx.h` and `pshmem.h`: prototypes, C11 generics and C++ overloads.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -134,16 +134,26 @@ fn cxx_overloads(table: &Table) -> String {
     text
 }
 
-/// The text of `shmem.h`.
-pub fn shmem(table: &Table) -> String {
+fn fill_in(template: &str, table: &Table, prototypes: &str) -> String {
     let c11: String =
         generics(table).iter().map(|(name, routines)| c11_generic(name, routines)).collect();
-    include_str!("../templates/shmem.h")
-        .replace("@VERSION@", env!("CARGO_PKG_VERSION"))
-        .replace("@CONSTANTS@\n", &constant::c())
-        .replace("@PROTOTYPES@\n", &prototypes(table, ""))
+    template
+        .replace("@PROTOTYPES@\n", prototypes)
         .replace("@OVERLOADS@\n", &cxx_overloads(table))
         .replace("@GENERICS@\n", &c11)
+}
+
+/// The text of `shmem.h`.
+pub fn shmem(table: &Table) -> String {
+    fill_in(include_str!("../templates/shmem.h"), table, &prototypes(table, ""))
+        .replace("@VERSION@", env!("CARGO_PKG_VERSION"))
+        .replace("@CONSTANTS@\n", &constant::c())
+}
+
+/// The text of `shmemx.h`, which has the profiling names of its routines too.
+pub fn shmemx(table: &Table) -> String {
+    let both = prototypes(table, "") + &prototypes(table, "p");
+    fill_in(include_str!("../templates/shmemx.h"), table, &both)
 }
 
 /// The text of `pshmem.h`.

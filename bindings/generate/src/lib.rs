@@ -15,8 +15,8 @@ mod routine;
 /// What is under `tree/` is installed as it is. `symbols.txt` lists what the library exports, and
 /// the Rust files are part of the library.
 pub fn files() -> Vec<(String, String)> {
-    let (c, fortran) = (openshmem::table(), fortran::table());
-    let mut exports = export::all(&c, &fortran);
+    let (c, extensions, fortran) = (openshmem::table(), openshmem::extensions(), fortran::table());
+    let mut exports = export::all(&routine::Table([&c.0[..], &extensions.0].concat()), &fortran);
     exports.symbols.extend(rocshmem::host_symbols());
     let wraps = fortran.0.iter().map(|routine| format!("-Wl,--wrap={}\n", routine.name));
     let fortran_header = fortran::header();
@@ -27,7 +27,7 @@ pub fn files() -> Vec<(String, String)> {
         ("symbols.txt", exports.symbols.join("\n")),
         ("tree/include/shmem.h", c_header::shmem(&c)),
         ("tree/include/pshmem.h", c_header::pshmem(&c)),
-        ("tree/include/shmemx.h", include_str!("../templates/shmemx.h").into()),
+        ("tree/include/shmemx.h", c_header::shmemx(&extensions)),
         ("tree/include/shmemx.fh", "! oxshmem has no Fortran extensions.\n".into()),
         ("tree/include/mpp/shmem.fh", fortran_header.clone()),
         ("tree/include/shmem.fh", fortran_header),

@@ -1,7 +1,7 @@
 //! The routines of `shmem.h`: OpenSHMEM 1.6, with all that it and earlier versions deprecate.
 
 use crate::element::{
-    BITWISE_AMO, COMPLEX, INTEGER, REAL, STANDARD_AMO, moved, set, untyped, wrapping,
+    BITWISE_AMO, COMPLEX, Element, INTEGER, REAL, STANDARD_AMO, moved, set, untyped, wrapping,
 };
 use crate::routine::Table;
 
@@ -187,24 +187,52 @@ pub const SINGLE_WAITS: &str = "
     void shmem_{T}_wait_until(TYPE *ivar, int cmp, TYPE cmp_value) => wait::wait_until
     void shmem_{T}_wait(TYPE *ivar, TYPE cmp_value) => wait::wait_for_change";
 
+fn awaitable() -> Vec<Element> {
+    set(&["short ushort", STANDARD_AMO])
+}
+
+/// Adds each of `routines` on arrays, a result and a name, with and without `_vector`. In `row`,
+/// `NAME` stands for its name, `{V}` for that suffix and `ARRAY` for its parameters.
+fn on_arrays(table: &mut Table, routines: &[(&str, &str)], row: &str) {
+    for (returns, name) in routines {
+        let indices = if name.ends_with("some") { "size_t *indices, " } else { "" };
+        for (suffix, value) in [("", "TYPE cmp_value"), ("_vector", "const TYPE *cmp_values")] {
+            let array =
+                format!("TYPE *ivars, size_t nelems, {indices}const int *status, int cmp, {value}");
+            let row = row.replace("NAME", name).replace("{V}", suffix).replace("ARRAY", &array);
+            table.typed(&awaitable(), &format!("{returns} {row}"));
+        }
+    }
+}
+
 fn waits(table: &mut Table) {
-    let elements = set(&["short ushort", STANDARD_AMO]);
-    table.typed(&elements, SINGLE_WAITS);
+    table.typed(&awaitable(), SINGLE_WAITS);
     table.typed(&set(&["long"]), &SINGLE_WAITS.replace("{T}_", ""));
-    table.typed(&elements, "int shmem_{T}_test(TYPE *ivar, int cmp, TYPE cmp_value) => wait::test");
-    for (returns, name) in [
+    table.typed(
+        &awaitable(),
+        "int shmem_{T}_test(TYPE *ivar, int cmp, TYPE cmp_value) => wait::test",
+    );
+    let routines = [
         ("void", "wait_until_all"),
         ("size_t", "wait_until_any"),
         ("size_t", "wait_until_some"),
         ("int", "test_all"),
         ("size_t", "test_any"),
         ("size_t", "test_some"),
-    ] {
-        let indices = if name.ends_with("some") { "size_t *indices, " } else { "" };
-        for (suffix, value) in [("", "TYPE cmp_value"), ("_vector", "const TYPE *cmp_values")] {
-            table.typed(&elements, &format!("{returns} shmem_{{T}}_{name}{suffix}(TYPE *ivars, size_t nelems, {indices}const int *status, int cmp, {value}) => wait::{name}"));
-        }
-    }
+    ];
+    on_arrays(table, &routines, "shmem_{T}_NAME{V}(ARRAY) => wait::NAME");
+}
+
+/// Every function that `shmemx.h` declares.
+pub fn extensions() -> Table {
+    let mut table = Table::default();
+    table.plain("int shmemx_signal_wait_until_timeout(uint64_t *sig_addr, int cmp, uint64_t cmp_value, uint64_t timeout_ns) => deadline::wait_until");
+    table.typed(&awaitable(), "int shmemx_{T}_wait_until_timeout(TYPE *ivar, int cmp, TYPE cmp_value, uint64_t timeout_ns) => deadline::wait_until");
+    let routines =
+        [("int", "wait_until_all"), ("size_t", "wait_until_any"), ("size_t", "wait_until_some")];
+    let row = "shmemx_{T}_NAME{V}_timeout(ARRAY, uint64_t timeout_ns) => deadline::NAME";
+    on_arrays(&mut table, &routines, row);
+    table
 }
 
 /// Rows for the collectives that move data over an active set.

@@ -45,7 +45,7 @@ pub unsafe fn broadcast(
     root: i32,
     call: Call,
 ) -> i32 {
-    let team = session(call).teams.needed(team, call);
+    let team = session(call).teams.needed(team, call.noted());
     let team = team.host();
     // SAFETY: the program's promise; the root and the buffers are checked.
     unsafe {
@@ -122,7 +122,7 @@ pub unsafe fn reduce<W: Word + Element>(
     call: Call,
 ) -> i32 {
     let (team, reduction) =
-        (session(call).teams.needed(team, call), Reduction { operator, number });
+        (session(call).teams.needed(team, call.noted()), Reduction { operator, number });
     let Some(gpu) = holder(dest, call) else {
         let team = team.host().raw();
         // SAFETY: the program's promise.
@@ -149,7 +149,7 @@ pub unsafe fn reduce_scatter<W: Word + Element>(
     number: i32,
     call: Call,
 ) -> i32 {
-    let team = session(call).teams.needed(team, call);
+    let team = session(call).teams.needed(team, call.noted());
     let (team, total) = (team.host(), count.saturating_mul(team.host().size()));
     let operator = packed::<W>(Reduction { operator, number });
     // SAFETY: the program's promise; the buffers are checked.

@@ -14,7 +14,7 @@ use crate::memory::{self as host, or_null, refusal};
 const ALIGNMENT: usize = 128;
 
 fn allocate(size: usize, align: usize, zeroed: bool, call: Call) -> *mut u8 {
-    let device = &session(call).device;
+    let device = &session(call.noted()).device;
     if size == 0 {
         settled(call);
         call.expect(world(call).barrier_all());
@@ -48,7 +48,7 @@ pub fn free(block: *mut u8, call: Call) {
     if current().is_none() || ending::is_ending_early() {
         return;
     }
-    let Some((gpu, start)) = holder(block, call).zip(NonNull::new(block)) else {
+    let Some((gpu, start)) = holder(block, call.noted()).zip(NonNull::new(block)) else {
         return host::free(block, call);
     };
     // SAFETY: every block of this world's heap is a raw one.

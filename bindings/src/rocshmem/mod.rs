@@ -20,6 +20,7 @@ mod exports {
     use oxshmem_abi::{ContextHandle, TeamHandle};
     use oxshmem_core::{bf16, f16};
 
+    use super::wait::deadline;
     use super::*;
     use crate::call::Call;
 

@@ -143,7 +143,8 @@ pub unsafe fn finalize(call: Call) {
             let finished = gpu.gpu().synchronize();
             call.expect(gpu.check_job().and(finished.map_err(Error::from)));
             call.expect(gpu.complete_kernels());
-            call.expect(world(call).barrier_all());
+            // SAFETY: the program's promise.
+            unsafe { crate::setup::meet_to_finalize(call) };
         }
         // SAFETY: the program makes no other call during its last finalize.
         drop(unsafe { session::close() });

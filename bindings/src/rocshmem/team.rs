@@ -104,8 +104,8 @@ unsafe fn make<const N: usize>(
     split: impl FnOnce(&Team) -> Result<[Option<Team>; N], Error>,
     call: Call,
 ) -> i32 {
-    let made =
-        session(call).teams.find(parent, call).and_then(|parent| match split(parent.host()) {
+    let made = session(call).teams.find(parent, call.noted()).and_then(|parent| {
+        match split(parent.host()) {
             Err(error @ (Error::Split(_) | Error::NoSuchRanks { .. })) => {
                 if parent.host().rank() == 0 {
                     ending::say(world(call).my_pe(), call, error);
@@ -113,7 +113,8 @@ unsafe fn make<const N: usize>(
                 None
             }
             made => Some(call.expect(made)),
-        });
+        }
+    });
     let status = if made.is_some() { SUCCESS } else { ERROR };
     for (team, handle) in made.unwrap_or([const { None }; N]).into_iter().zip(handles) {
         // SAFETY: the program vouches for the pointer.

@@ -2,7 +2,7 @@
 
 use oxshmem_abi::code::comparison;
 use oxshmem_abi::wait::{element, operand};
-use oxshmem_core::{Cmp, Scalar, Thread, WaitSet};
+use oxshmem_core::{Cmp, Fault, Scalar, Thread, WaitSet};
 
 use super::session::{address, holder};
 use crate::address::Pointer;
@@ -36,7 +36,7 @@ pub fn checked_comparison(cmp: i32, call: Call) -> Cmp {
 }
 
 pub unsafe fn until<E: Scalar>(word: *mut u8, cmp: i32, bits: u64, call: Call) -> u64 {
-    let (cmp, value) = (checked_comparison(cmp, call), element::<E>(bits));
+    let (cmp, value) = (checked_comparison(cmp, call.noted()), element::<E>(bits));
     watching!(call, 1, |context, word: E| context.wait_until(Thread, word, cmp, value))
         .to_word()
         .into()
@@ -52,7 +52,7 @@ pub unsafe fn signal_fetch(word: *const u8, call: Call) -> u64 {
 }
 
 macro_rules! on_arrays {
-    ($($name:ident($($indices:ident)?) -> $result:ty = $method:ident $(.$convert:ident($or:expr))?;)*) => {$(
+    ($($name:ident($($indices:ident)?) $(within $limit:ident)? -> $result:ty = $method:ident $(.$convert:ident($($or:expr)?))*;)*) => {$(
         pub unsafe fn $name<E: Scalar>(
             elements: *mut u8,
             count: usize,
@@ -61,18 +61,29 @@ macro_rules! on_arrays {
             cmp: i32,
             bits: u64,
             values: *const u8,
+            $($limit: u64,)?
             call: Call,
         ) -> $result {
-            let (cmp, operand) = (checked_comparison(cmp, call), operand::<E>(bits, values));
+            let (cmp, operand) = (checked_comparison(cmp, call.noted()), operand::<E>(bits, values));
             watching!(call, count, |context, elements: E| {
-                context.$method(Thread, &WaitSet { elements, count, excluded, cmp, operand } $(, $indices)?)
-            })$(.$convert($or))?
+                let set = WaitSet { elements, count, excluded, cmp, operand };
+                let waited = context$(.with_deadline($limit))?.$method(Thread, &set $(, $indices)?);
+                Fault::in_time(waited)
+            })$(.$convert($($or)?))*
         }
     )*};
 }
 
 on_arrays! {
-    all() -> () = wait_until_all;
-    any() -> usize = wait_until_any.unwrap_or(usize::MAX);
-    some(indices) -> usize = wait_until_some;
+    all() -> () = wait_until_all.unwrap_or(());
+    any() -> usize = wait_until_any.flatten().unwrap_or(usize::MAX);
+    some(indices) -> usize = wait_until_some.unwrap_or(0);
+    all_within() within limit_ns -> i32 = wait_until_all.is_some().into();
+    any_within() within limit_ns -> usize = wait_until_any.flatten().unwrap_or(usize::MAX);
+    some_within(indices) within limit_ns -> usize = wait_until_some.unwrap_or(0);
+}
+
+/// The waits that give up after a time, under the names that they have in kernels.
+pub mod deadline {
+    pub use super::{all_within as all, any_within as any, some_within as some};
 }

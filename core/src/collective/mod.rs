@@ -85,7 +85,7 @@ impl<T: Transport> Context<T> {
             } else if team.has_channel() {
                 self.meet_on_channel(group, team, tag)
             } else {
-                self.meet_on_sync_array(group, team, tag.operation)
+                self.meet_on_sync_array(group, team, tag)
             }
         }
     }

@@ -188,7 +188,9 @@ impl Sighting {
             thread::sleep(Duration::from_millis(1));
         }
         let ours = self.arguments();
-        match Self::on_board(peer, false).filter(|_| has_answered()) {
+        // The root of an active set may have gone on from a barrier.
+        let is_its_side = |it: &Self| has_answered() && it.operation == fault.detail() as u8;
+        match Self::on_board(peer, false).filter(is_its_side) {
             Some(theirs) if (&theirs.call, theirs.arguments()) != (&self.call, ours.clone()) => {
                 let mut sides = [self, &theirs];
                 sides.sort_by_key(|side| side.place.pe);

@@ -95,8 +95,22 @@ impl Tag {
         Self { publishes, ..self }
     }
 
+    /// A wait for `peer` in this meeting.
     #[inline(always)]
-    fn flag(self, epoch: u32) -> u32 {
+    pub(super) fn subject(self, peer: Option<u32>) -> Subject {
+        let value = cfg_select! { unix => self.shown, _ => 0 };
+        Awaited { operation: self.operation, peer, value }.into()
+    }
+
+    /// The fault when `sender` has sent the flag `theirs` instead of this tag's.
+    #[inline(always)]
+    pub(super) fn mismatch(self, sender: u32, theirs: u32) -> Fault {
+        Fault::mismatch(sender, (theirs & OPERATION_MASK) as u8, self.operation)
+    }
+
+    /// Never zero.
+    #[inline(always)]
+    pub(super) fn flag(self, epoch: u32) -> u32 {
         let digest = (self.arguments.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 49) as u32;
         epoch << EPOCH_SHIFT | digest << 5 | self.operation as u32
     }
@@ -249,7 +263,7 @@ impl<T: Transport, G: Group> Mailbox<'_, T, G> {
     /// Waits for a unit that [`Mailbox::send`] sent, and acquires what its sender has published.
     #[inline(always)]
     pub(crate) unsafe fn receive<U: Element>(&mut self, port: u32, first_word: u32) -> U {
-        let (context, operation) = (self.context, self.tag.operation);
+        let (context, tag) = (self.context, self.tag);
         let sender = self.team.pe(self.team.rank_before((port + 1) * self.distance));
         // SAFETY: the caller names words of this PE's slot.
         let (words, flag) = unsafe { self.word(port, first_word) };
@@ -259,15 +273,11 @@ impl<T: Transport, G: Group> Mailbox<'_, T, G> {
             let theirs = read().first_flag;
             // No operation has code 0, which tells a wiped word from one of epoch 0.
             let is_mismatch = theirs != flag && theirs != 0 && (theirs ^ flag) >> EPOCH_SHIFT == 0;
-            is_mismatch.then(|| Fault::mismatch(sender, (theirs & OPERATION_MASK) as u8, operation))
+            is_mismatch.then(|| tag.mismatch(sender, theirs))
         };
-        let awaited = Awaited {
-            operation,
-            peer: Some(sender),
-            value: cfg_select! { unix => self.tag.shown, _ => 0 },
-        };
+        let subject = tag.subject(Some(sender));
         let received = self.result.and_then(|()| {
-            context.watch.wait_unless(self.group, awaited.into(), look_for_mismatch, || {
+            context.watch.wait_unless(self.group, subject, look_for_mismatch, || {
                 context.transport.progress();
                 read().whole()
             })

@@ -13,6 +13,7 @@
 pub mod code;
 pub mod collective;
 pub mod context;
+pub mod deadline;
 pub mod far;
 mod handle;
 pub mod message;

@@ -60,6 +60,21 @@ pub unsafe fn signal_fetch(
     state.check(state.device.once(group, || Ok(unsafe { state.device.acquire(state.sym(word)) })))
 }
 
+/// The `count` elements at `words`, and when one is ready.
+#[inline(always)]
+pub(crate) fn set_of<E: Scalar>(
+    state: &State<impl Transport>,
+    words: *mut u8,
+    count: usize,
+    excluded: *const i32,
+    cmp: i32,
+    bits: u64,
+    values: *const u8,
+) -> WaitSet<E> {
+    let (elements, cmp, operand) = (state.sym(words), comparison(cmp), operand::<E>(bits, values));
+    WaitSet { elements, count, excluded, cmp, operand }
+}
+
 macro_rules! on_arrays {
     ($($(#[$doc:meta])* $name:ident($($indices:ident)?) -> $result:ty = $method:ident $(.$convert:ident($or:expr))?;)*) => {$(
         $(#[$doc])*
@@ -74,8 +89,7 @@ macro_rules! on_arrays {
             bits: u64,
             values: *const u8,
         ) -> $result {
-            let (elements, cmp, operand) = (state.sym(words), comparison(cmp), operand::<E>(bits, values));
-            let set = WaitSet { elements, count, excluded, cmp, operand };
+            let set = set_of::<E>(state, words, count, excluded, cmp, bits, values);
             // SAFETY: the caller's promise.
             state.check(unsafe { state.device.$method(Thread, &set $(, $indices)?) })$(.$convert($or))?
         }

@@ -69,6 +69,13 @@ static void waits() {
     REQUIRE(rocshmem_long_wait_until_any_vector(words, 3, nullptr, ROCSHMEM_CMP_NE, 0) == 1);
     REQUIRE(rocshmem_long_wait_until_any(words, 3, none, ROCSHMEM_CMP_EQ, 0) == SIZE_MAX);
     REQUIRE(rocshmem_long_wait_until_some(words, 3, found, nullptr, ROCSHMEM_CMP_EQ, 0) == 2 && found[1] == 2);
+    const uint64_t brief = 1000000, ample = 60000000000;
+    REQUIRE(rocshmem_long_wait_until_timeout(words + 1, ROCSHMEM_CMP_EQ, -4, ample) == 1);
+    REQUIRE(rocshmem_long_wait_until_timeout(words + 1, ROCSHMEM_CMP_EQ, 4, brief) == 0);
+    REQUIRE(rocshmem_long_wait_until_all_vector_timeout(words, 3, nullptr, ROCSHMEM_CMP_EQ, each, brief) == 0);
+    REQUIRE(rocshmem_long_wait_until_any_timeout(words, 3, nullptr, ROCSHMEM_CMP_LT, 0, ample) == 1);
+    REQUIRE(rocshmem_long_wait_until_any_vector_timeout(words, 3, nullptr, ROCSHMEM_CMP_GT, 0, brief) == SIZE_MAX);
+    REQUIRE(rocshmem_long_wait_until_some_timeout(words, 3, found, nullptr, ROCSHMEM_CMP_GT, 0, brief) == 0);
 }
 
 static void teams_and_collectives() {

@@ -60,6 +60,7 @@ const UNTYPED: &str = "
     ht   void [ctx_]signal_add(uint64_t *sig_addr, uint64_t signal, int pe) => @signal(CTX, sig_addr, signal, ROCSHMEM_SIGNAL_ADD, pe)
     htwg uint64_t signal_fetch{S}(const uint64_t *sig_addr) => @signal_fetch{S}(sig_addr)
     ht   uint64_t signal_wait_until(uint64_t *sig_addr, int cmp, uint64_t cmp_value) => @wait_until_u64(sig_addr, cmp, cmp_value)
+    ht   int signal_wait_until_timeout(uint64_t *sig_addr, int cmp, uint64_t cmp_value, uint64_t timeout_ns) => @wait_all_timeout_u64(sig_addr, 1, nullptr, cmp, cmp_value, nullptr, timeout_ns)
     twg  void [ctx_]message_send{S}(uint64_t *slot, const void *source, size_t bytes, uint32_t flag, int pe) => @send{S}(CTX, slot, source, bytes, static_cast<int>(flag), pe)
     twg  void message_receive{S}(void *dest, const uint64_t *slot, size_t bytes, uint32_t flag) => @receive{S}(dest, slot, bytes, static_cast<int>(flag))
 
@@ -104,6 +105,7 @@ const TYPED: &str = "
     g    void [ctx_]{T}_alltoallv_wg(rocshmem_team_t team, TYPE *dest, const size_t *dest_nelems, const size_t *dest_displs, const TYPE *source, const size_t *source_nelems, const size_t *source_displs) => @alltoallv_wg(team, dest, dest_nelems, dest_displs, source, source_nelems, source_displs, sizeof(TYPE))
     h    void ctx_{T}_broadcast(rocshmem_ctx_t ctx, TYPE *dest, const TYPE *source, size_t nelems, int pe_root, int pe_start, int log_pe_stride, int pe_size, long *p_sync) => @broadcast_active_set(dest, source, nelems * sizeof(TYPE), pe_root, pe_start, log_pe_stride, pe_size, p_sync)
     ht   void {T}_wait_until(TYPE *ivars, int cmp, TYPE val) => @wait_until_{K}(ivars, cmp, detail::to_bits(val))
+    ht   int {T}_wait_until_timeout(TYPE *ivars, int cmp, TYPE val, uint64_t timeout_ns) => @wait_all_timeout_{K}(ivars, 1, nullptr, cmp, detail::to_bits(val), nullptr, timeout_ns)
     ht   int {T}_test(TYPE *ivars, int cmp, TYPE val) => @test_{K}(ivars, cmp, detail::to_bits(val))
 ";
 
@@ -112,6 +114,9 @@ const WAITS_ON_ARRAYS: &str = "
     ht   void {T}_wait_until_all{V}(TYPE *ivars, size_t nelems, const int *status, int cmp, LAST) => @wait_all_{K}(ivars, nelems, status, cmp, OPERAND)
     ht   size_t {T}_wait_until_any{V}(TYPE *ivars, size_t nelems, const int *status, int cmp, LAST) => @wait_any_{K}(ivars, nelems, status, cmp, OPERAND)
     ht   size_t {T}_wait_until_some{V}(TYPE *ivars, size_t nelems, size_t *indices, const int *status, int cmp, LAST) => @wait_some_{K}(ivars, nelems, indices, status, cmp, OPERAND)
+    ht   int {T}_wait_until_all{V}_timeout(TYPE *ivars, size_t nelems, const int *status, int cmp, LAST, uint64_t timeout_ns) => @wait_all_timeout_{K}(ivars, nelems, status, cmp, OPERAND, timeout_ns)
+    ht   size_t {T}_wait_until_any{V}_timeout(TYPE *ivars, size_t nelems, const int *status, int cmp, LAST, uint64_t timeout_ns) => @wait_any_timeout_{K}(ivars, nelems, status, cmp, OPERAND, timeout_ns)
+    ht   size_t {T}_wait_until_some{V}_timeout(TYPE *ivars, size_t nelems, size_t *indices, const int *status, int cmp, LAST, uint64_t timeout_ns) => @wait_some_timeout_{K}(ivars, nelems, indices, status, cmp, OPERAND, timeout_ns)
 ";
 
 const OPERANDS: [[&str; 3]; 3] = [

@@ -106,6 +106,9 @@ const FOR_EACH_SCALAR: &str = "
     ht   void wait_all(void *words, size_t count, const int *excluded, int cmp, uint64_t bits, const void *values) => wait::all
     ht   size_t wait_any(void *words, size_t count, const int *excluded, int cmp, uint64_t bits, const void *values) => wait::any
     ht   size_t wait_some(void *words, size_t count, size_t *indices, const int *excluded, int cmp, uint64_t bits, const void *values) => wait::some
+    ht   int wait_all_timeout(void *words, size_t count, const int *excluded, int cmp, uint64_t bits, const void *values, uint64_t limit_ns) => deadline::all
+    ht   size_t wait_any_timeout(void *words, size_t count, const int *excluded, int cmp, uint64_t bits, const void *values, uint64_t limit_ns) => deadline::any
+    ht   size_t wait_some_timeout(void *words, size_t count, size_t *indices, const int *excluded, int cmp, uint64_t bits, const void *values, uint64_t limit_ns) => deadline::some
 ";
 
 /// Each table, and the Rust types that it is made for.

@@ -122,7 +122,7 @@ impl Function {
         let template = match self.late_type {
             Some(c) => format!("template <class T = {c}> "),
             // As a template it loses the tie over a literal 0 to the overload that takes a scalar.
-            None if self.parameters.ends_with("*vals") => "template <class = void> ".into(),
+            None if self.parameters.contains("*vals") => "template <class = void> ".into(),
             None => String::new(),
         };
         format!("{template}{}OXSHMEM_INLINE {}", self.callers.space(), self.text())

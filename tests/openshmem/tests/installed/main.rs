@@ -1,6 +1,7 @@
 //! One test program, so that one tree is installed.
 
 mod endings;
+mod faults;
 mod manual;
 mod mpirun;
 mod programs;
