@@ -8,4 +8,5 @@ pack() {
 
 run() {
     check 500 env PATH="$PWD/rocshmem/bin:$PATH" rocshmem/tests/gpu.sh
+    check 120 env PATH="$PWD/rocshmem/bin:$PATH" rocshmem/tests/faults.sh
 }
