@@ -127,9 +127,13 @@ impl Hub {
         faults.find(|fault| fault.cause() == Cause::GlobalExit)
     }
 
-    /// The fault that the latest program of `pe` was shown, if any.
-    pub fn fault_seen_by(&self, pe: usize) -> Option<Fault> {
-        lock(&self.state).seats[pe].holder.as_ref()?.meeting.fault()
+    /// The fault over which the latest program of `pe` gave up, unless its own end is the fault.
+    pub fn fault_that_ended(&self, pe: usize) -> Option<Fault> {
+        let meeting = Arc::clone(&lock(&self.state).seats[pe].holder.as_ref()?.meeting);
+        // A PE that finalized too soon is still there, and fails with the others.
+        let was_leaving =
+            |fault: &Fault| fault.cause() == Cause::Left && meeting.place(pe).has_failed();
+        meeting.fault().filter(|fault| fault.pe() != pe as u32 || was_leaving(fault))
     }
 
     fn spawn(self: &Arc<Self>, work: impl FnOnce(Arc<Self>) + Send + 'static) -> Result<(), Error> {

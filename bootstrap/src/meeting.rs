@@ -5,7 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-use oxshmem_core::stall::ExchangeLookout;
+use oxshmem_core::stall::{ExchangeLookout, Place};
 use oxshmem_core::{Cause, Fault};
 
 use crate::board::{self, BoardMapping};
@@ -121,9 +121,7 @@ impl Meeting {
             outcome.get_or_init(|| full.offers.into_iter().flatten().collect());
             self.changed.notify_all();
         }
-        // SAFETY: every member has a seat.
-        let mut lookout =
-            ExchangeLookout::new(unsafe { self.board.get().place(self.pes[rank] as u32) });
+        let mut lookout = ExchangeLookout::new(self.place(rank));
         while outcome.get().is_none() {
             let late = round.offers.iter().position(Option::is_none).map(|it| self.pes[it] as u32);
             let fault = self.fault().or_else(|| self.absentee(&round));
@@ -147,6 +145,11 @@ impl Meeting {
         let mut members = self.pes.iter().zip(&round.offers);
         let (&pe, _) = members.find(|&(&pe, offer)| offer.is_none() && is_gone(pe))?;
         Some(board.abort(Fault::new(Cause::Left, pe as u32, 0)))
+    }
+
+    pub fn place(&self, rank: usize) -> Place {
+        // SAFETY: every member has a seat.
+        unsafe { self.board.get().place(self.pes[rank] as u32) }
     }
 
     pub fn post_notice(&self, rank: usize, notice: Vec<u8>) {

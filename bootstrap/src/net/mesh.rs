@@ -10,6 +10,7 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use oxshmem_core::stall::Place;
 use oxshmem_core::{Cause, Fault};
 
 use super::link::{Frame, LONG, Link};
@@ -74,6 +75,8 @@ pub(super) struct Mesh {
     trouble: Option<Trouble>,
     /// Departures that the board does not show yet, and when it should.
     unposted: VecDeque<(Instant, u32)>,
+    /// The PEs that are finalizing, each with the job's exchange that ends that.
+    leaving: BTreeMap<u32, u64>,
     first_departure: Option<Instant>,
     is_mending: bool,
 }
@@ -160,11 +163,37 @@ impl Mesh {
         }
     }
 
+    /// The seat of `pe`, once there is a board.
+    pub fn place(&self, pe: u32) -> Option<Place> {
+        // SAFETY: the board has a seat for each PE, and the mesh keeps a board once it has one.
+        self.board.as_ref().filter(|_| pe < self.size).map(|it| unsafe { it.get().place(pe) })
+    }
+
     fn post_gone(&self, pe: u32) {
         if let Some(board) = &self.board {
             // SAFETY: only this PE and those that `note_gone` has checked come here.
             unsafe { board.get().mark_gone(pe) };
         }
+    }
+
+    fn note_leaving(&mut self, pe: u32, round: u64) {
+        let is_news = round >= self.rounds.job && self.leaving.get(&pe) < Some(&round);
+        if let Some(place) = self.place(pe).filter(|_| is_news) {
+            self.leaving.insert(pe, round);
+            place.set_leaving(true);
+            self.tell_all(&Message::Leaving { pe, round });
+        }
+    }
+
+    /// Counts an exchange that has ended.
+    pub fn end_round(&mut self, scope: Scope) {
+        match scope {
+            Scope::Job => self.rounds.job += 1,
+            Scope::Node => self.rounds.node += 1,
+        }
+        let is_over = |_: &u32, round: &mut u64| *round < self.rounds.job;
+        let returned: Vec<_> = self.leaving.extract_if(.., is_over).collect();
+        returned.iter().filter_map(|&(pe, _)| self.place(pe)).for_each(|it| it.set_leaving(false));
     }
 
     /// Says goodbye. Each peer then hangs up, which shows that it has read everything.
@@ -215,6 +244,7 @@ impl Mesh {
                 }
                 (Message::Welcome, Role::Applicant) => peer.role = Role::Predecessor,
                 (Message::Failed { trouble }, _) => _ = self.fail(trouble),
+                (Message::Leaving { pe, round }, _) => self.note_leaving(pe, round),
                 (Message::Gone { pe, rounds }, _) => {
                     let is_goodbye = pe == peer.pe;
                     self.note_gone(pe, rounds);
@@ -237,6 +267,9 @@ impl Mesh {
             self.post_gone(pe);
         }
         let must_forward = self.spans_nodes == Some(true) && self.trouble.is_none();
+        if must_forward && self.place(self.pe).is_some_and(Place::is_leaving) {
+            self.note_leaving(self.pe, self.rounds.job);
+        }
         let next = self.unposted.front().map(|&(due, _)| due - now);
         next.into_iter().chain(must_forward.then_some(ABORT_CHECK_PERIOD)).min()
     }

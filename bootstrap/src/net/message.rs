@@ -156,6 +156,8 @@ wire! {
         /// Asks for a PE's notice, and hangs up once it has that.
         13 Enquiry { pe: u32 },
         14 Notice { bytes: Vec<u8> },
+        /// The PE waits in its last finalize. That holds until the job's exchange `round` ends.
+        15 Leaving { pe: u32, round: u64 },
     }
 }
 

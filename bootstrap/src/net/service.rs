@@ -184,10 +184,7 @@ impl Service {
             let whole = Frame::new(&Message::Down { parts: mine.parts.clone() }, mine.fd.clone());
             self.send(&mut mesh, Role::Child(scope), &whole);
         }
-        match scope {
-            Scope::Job => mesh.rounds.job += 1,
-            Scope::Node => mesh.rounds.node += 1,
-        }
+        mesh.end_round(scope);
         Ok(mine)
     }
 
@@ -205,9 +202,7 @@ impl Service {
         tree: &Tree,
         is_ready: impl Fn(&Mesh) -> bool,
     ) -> Result<MutexGuard<'a, Mesh>, Trouble> {
-        // SAFETY: this PE has a seat, and the mesh keeps a board once it has one.
-        let place = mesh.board.as_ref().map(|board| unsafe { board.get().place(self.contact.pe) });
-        let mut lookout = place.map(ExchangeLookout::new);
+        let mut lookout = mesh.place(self.contact.pe).map(ExchangeLookout::new);
         while !is_ready(&mesh) {
             // A failure is on the board.
             lookout.iter_mut().for_each(|lookout| _ = lookout.look(None));

@@ -14,6 +14,9 @@ use super::{family, mps};
 
 /// A server that does not answer must not keep the job from ending.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// A server ends a client in milliseconds, but does not answer once a kernel has trapped. The job's
+/// own server is about to go anyway.
+const PRIVATE_PATIENCE: Duration = Duration::from_millis(500);
 
 /// An MPS daemon that the job's processes may be clients of.
 pub struct Daemon {
@@ -31,7 +34,7 @@ impl Daemon {
     /// Those of `processes` that are clients.
     pub fn clients_among(&self, processes: &[Pid]) -> Vec<Client> {
         let list = |order: &str| {
-            let answer = ask(&self.pipes, order).unwrap_or_default();
+            let answer = ask(&self.pipes, order, PATIENCE).unwrap_or_default();
             answer.lines().filter_map(|line| family::parse_id(line.trim())).collect::<Vec<_>>()
         };
         // A daemon in another PID namespace lists numbers that mean other processes here.
@@ -48,20 +51,22 @@ impl Daemon {
 
     /// Returns once `clients` can be signalled.
     pub fn terminate(&self, clients: &[Client]) {
+        let patience = if self.is_private { PRIVATE_PATIENCE } else { PATIENCE };
         thread::scope(|scope| {
             for Client { server, process } in clients {
                 let order = format!("terminate_client {server} {process}");
                 // Without a thread the client is merely signalled.
-                _ = thread::Builder::new().spawn_scoped(scope, move || ask(&self.pipes, &order));
+                _ = thread::Builder::new()
+                    .spawn_scoped(scope, move || ask(&self.pipes, &order, patience));
             }
         });
     }
 }
 
-fn ask(pipes: &Path, order: &str) -> Option<String> {
+fn ask(pipes: &Path, order: &str, patience: Duration) -> Option<String> {
     let mut command = mps::control_command(pipes);
     command.stdout(std::process::Stdio::piped());
-    let mut child = mps::run_control(command, &format!("{order}\n"), PATIENCE).ok()?;
+    let mut child = mps::run_control(command, &format!("{order}\n"), patience).ok()?;
     let mut answer = String::new();
     child.stdout.take()?.read_to_string(&mut answer).ok()?;
     Some(answer)

@@ -227,8 +227,7 @@ impl Job {
         };
         if status != 0 && self.verdict.is_none() {
             // A PE that gave up on another is not the one to blame.
-            let earlier = self.hub.fault_seen_by(pe).filter(|fault| fault.pe() != pe as u32);
-            let earlier = earlier.filter(|_| !self.recovers);
+            let earlier = self.hub.fault_that_ended(pe).filter(|_| !self.recovers);
             let fault = earlier.unwrap_or(Fault::new(cause, pe as u32, detail));
             // As in a shell, `| head` is not worth a message.
             let reader_left = cause == Cause::Killed && detail == Signal::PIPE.as_raw();

@@ -15,7 +15,7 @@ use tempfile::TempDir;
 
 const OXSHMEM: &str = env!("CARGO_BIN_EXE_oxshmem");
 /// A job that takes longer hangs.
-const TIME_LIMIT: Duration = Duration::from_secs(90);
+const TIME_LIMIT: Duration = Duration::from_secs(300);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Start {

@@ -54,6 +54,7 @@ fn main() {
 fn play(role: &str) -> Result<()> {
     match role {
         "doomed" => return doomed(),
+        "slow again" => return slow_again(),
         "cycles" => return cycles(),
         "no descriptors" => return without_descriptors(),
         "late" if rank() == 1 => thread::sleep(Duration::MAX),
@@ -68,6 +69,7 @@ fn play(role: &str) -> Result<()> {
         "leave" if me == 1 => return Ok(()),
         "leave" => _ = world.wait_until(flag.at(0)?, Cmp::Le, -5)?,
         "finalize" if me != 1 => _ = world.wait_until(flag.at(0)?, Cmp::Le, -5)?,
+        "finalize afar" if me == 2 => _ = world.wait_until(flag.at(0)?, Cmp::Le, -5)?,
         "leave locked" if me == 1 => {
             std::mem::forget(world.lock()?.acquire()?);
             return world.barrier_all();
@@ -183,6 +185,22 @@ fn survive(mut world: World) -> Result<()> {
     }
     say(format_args!("survivor {first_number} is PE {} of {}", world.my_pe(), world.n_pes()));
     world.finalize()
+}
+
+/// PE 2 is late to finalize, so the others are leaving. In the next world it waits for them.
+fn slow_again() -> Result<()> {
+    let job = join()?;
+    for late in [2, 0] {
+        let world = World::new(job.clone(), Settings::from_env()?)?;
+        if world.my_pe() == late {
+            thread::sleep(Duration::from_secs(1));
+        }
+        if late == 0 {
+            world.barrier_all()?;
+        }
+        world.finalize()?;
+    }
+    Ok(())
 }
 
 fn status_field(name: &str) -> usize {

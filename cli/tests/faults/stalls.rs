@@ -20,6 +20,8 @@ fn a_wait_that_nobody_is_left_to_answer_fails() {
 #[ignore = "needs libfabric and Open MPI"]
 fn nobody_is_left_under_mpirun_or_over_the_network() {
     run(Start::Mpirun, 3, "finalize", "").failed_with(LEFT);
+    run(Start::Nodes, 3, "finalize afar", "FI_PROVIDER=tcp").failed_with(" ended while others");
+    run(Start::Nodes, 3, "slow again", "FI_PROVIDER=tcp").succeeded();
     run(Start::Launcher, 2, "finalize", "ROCSHMEM_DISABLE_MIXED_IPC=1 FI_PROVIDER=tcp")
         .failed_with(LEFT);
 }

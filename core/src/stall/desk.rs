@@ -5,11 +5,9 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use core::time::Duration;
 
-use oxshmem_arch::{Order, Word};
-
 use super::{Record, threads};
 use crate::Board;
-use crate::board::{GONE, LEAVING, Seat};
+use crate::board::{LEAVING, Seat};
 
 /// Changes whenever the board's layout, the letters of collectives or the steps of set-up do.
 pub const PROTOCOL: u32 = 3;
@@ -187,25 +185,37 @@ impl Place {
         self.board.places().filter(move |other| other.pe != self.pe)
     }
 
-    fn set_presence(self, presence: u64) {
-        // SAFETY: the seat is part of the board.
-        unsafe { Word::store(&raw mut (*self.board.seat(self.pe)).presence, presence, Order::Ordered) }
+    fn presence_word(&self) -> &AtomicU64 {
+        // SAFETY: the word is aligned, part of the board, and only accessed whole.
+        unsafe { AtomicU64::from_ptr(&raw mut (*self.board.seat(self.pe)).presence) }
     }
 
     pub(crate) fn depart(self, presence: u64) {
         if self.presence() < presence {
             self.desk().idle_from.store(self.board.tick(), SeqCst);
-            self.set_presence(presence);
+            self.presence_word().fetch_max(presence, SeqCst);
             if self.board.departed().is_none() {
                 self.board.ledger().departed.store(self.pe + 1, SeqCst);
             }
         }
     }
 
-    /// A PE that has finalized may make another world.
-    pub(super) fn come_back(self) {
-        if self.presence() != GONE {
-            self.set_presence(0);
+    /// Whether the job's end has cut one of the PE's waits short.
+    pub fn has_failed(self) -> bool {
+        self.desk().has_failed.load(SeqCst) != 0
+    }
+
+    /// Whether the PE waits in its last finalize, and takes part in nothing else.
+    pub fn is_leaving(self) -> bool {
+        self.presence() == LEAVING
+    }
+
+    /// Records that the PE is leaving, or that it has finalized and may make another world.
+    pub fn set_leaving(self, is_leaving: bool) {
+        if is_leaving {
+            self.depart(LEAVING);
+        } else {
+            _ = self.presence_word().compare_exchange(LEAVING, 0, SeqCst, SeqCst);
         }
     }
 }

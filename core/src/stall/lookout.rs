@@ -7,7 +7,6 @@ use oxshmem_arch::now_ns;
 use super::desk::Place;
 use super::report::Sighting;
 use super::{Awaited, RECORD_AFTER_NS, Record, Subject, threads};
-use crate::board::LEAVING;
 use crate::{Board, Cause, Fault, Operation, Result};
 
 const LOOK_PERIOD_NS: u64 = 100_000_000;
@@ -61,9 +60,9 @@ impl Lookout {
         // SAFETY: the caller names a seat of the board.
         let place = unsafe { board.place(pe) };
         if operation == Operation::Finalize {
-            place.come_back();
+            place.set_leaving(false);
         }
-        if place.desk().has_failed.load(SeqCst) == 0 {
+        if !place.has_failed() {
             // SAFETY: the record is the seat's.
             unsafe { Record::clear(place.record(false)) };
         }
@@ -108,7 +107,7 @@ impl Vigil {
             && (desk.is_c.load(SeqCst) != 0 || self.is_alone(place))
             && waited_ns >= LEAVING_AFTER_NS
         {
-            place.depart(LEAVING);
+            place.set_leaving(true);
         }
     }
 

@@ -183,13 +183,12 @@ impl Sighting {
             return self.say_with_context();
         }
         let peer = Place { pe: fault.pe(), ..self.place };
-        let has_answered = || peer.desk().has_failed.load(SeqCst) != 0;
-        for _ in (0..PEER_PATIENCE_MS).take_while(|_| peer.process().is_some() && !has_answered()) {
+        for _ in (0..PEER_PATIENCE_MS).take_while(|_| peer.process().is_some() && !peer.has_failed()) {
             thread::sleep(Duration::from_millis(1));
         }
         let ours = self.arguments();
         // The root of an active set may have gone on from a barrier.
-        let is_its_side = |it: &Self| has_answered() && it.operation == fault.detail() as u8;
+        let is_its_side = |it: &Self| peer.has_failed() && it.operation == fault.detail() as u8;
         match Self::on_board(peer, false).filter(is_its_side) {
             Some(theirs) if (&theirs.call, theirs.arguments()) != (&self.call, ours.clone()) => {
                 let mut sides = [self, &theirs];
@@ -278,7 +277,7 @@ pub(crate) unsafe fn account_for(fault: Fault, board: Board, pe: u32, subject: S
     let place = unsafe { board.place(pe) };
     if fault.cause() != Cause::DeadlinePassed {
         let sighting = Sighting::of_this_thread(place, subject, waited_ns);
-        if place.desk().has_failed.load(SeqCst) == 0 {
+        if !place.has_failed() {
             sighting.write();
             place.desk().has_failed.store(1, SeqCst);
         }

@@ -33,9 +33,9 @@ static void deadlines(void) {
 static void limits(void) {
     shmem_team_t team;
     shmem_ctx_t ctx;
-    int teams = 0;
+    int teams = 3; /* The predefined ones, and the pair. */
     while (shmem_team_split_strided(SHMEM_TEAM_WORLD, 0, 1, N_PES, NULL, 0, &team) == 0) teams++;
-    CHECK(teams == 958 && team == SHMEM_TEAM_INVALID);
+    CHECK(teams == 960 && team == SHMEM_TEAM_INVALID);
     for (int contexts = 0; contexts < 5000; contexts++) CHECK(shmem_ctx_create(0, &ctx) == 0);
     CHECK(!shmem_malloc((size_t)1 << 45) && shmem_malloc(8));
 }
