@@ -3,8 +3,8 @@
 use oxshmem_arch::{Group, fence_sequential, load_shared};
 
 use super::call::Span;
-use super::{Call, Event, Plain, Stage};
-use crate::{Cause, Fault, Result, Transport};
+use super::{Call, Event, Lane, Plain, Stage};
+use crate::{Cause, Fault, Result, Transport, Watch};
 
 /// The stage of a refusal, and the PE, the offset and the bytes that it names.
 type Objection = (Stage, u32, usize, usize);
@@ -36,21 +36,29 @@ impl<T: Transport> Plain<T> {
     /// The lanes of a group have equal arguments, so they agree without a word.
     #[inline(always)]
     pub fn check(&self, group: impl Group, call: Call) -> Result<()> {
-        let probe = self.watch.probe();
-        if !probe.wants().checks() {
+        if !self.watch.probe().wants().checks() {
             return Ok(());
         }
+        self.watch.check_call(Lane::of(group), &call, self.n_pes())
+    }
+}
+
+impl Watch {
+    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(not(unix), inline(always))]
+    fn check_call(&self, lane: Lane, call: &Call, n_pes: u32) -> Result<()> {
+        let probe = self.probe();
         // SAFETY: the recorder lives.
         let symmetric = unsafe { load_shared(&raw const (*probe.recorder()).symmetric) };
         let objection = (call.rank.and_then(|(rank, size)| below(Stage::NoSuchRank, rank, size)))
-            .or(call.peer.and_then(|pe| below(Stage::NoSuchPe, pe, self.n_pes())))
+            .or(call.peer.and_then(|pe| below(Stage::NoSuchPe, pe, n_pes)))
             .or(call.first.objection(symmetric))
             .or(call.second.objection(symmetric));
         let Some((stage, pe, offset, bytes)) = objection else { return Ok(()) };
         let (offset, bytes) = (offset as u64, bytes as u64);
-        probe.log_refusal(Event { pe, offset, bytes, ..probe.event(group, stage, &call) });
+        probe.log_refusal(Event { pe, offset, bytes, ..probe.event(lane, stage, call) });
         let fault = Fault::new(Cause::BadArgument, self.my_pe(), call.kind as i32);
-        let fault = self.watch.board().abort(fault);
+        let fault = self.board().abort(fault);
         // The host finds both, even if the caller traps next.
         fence_sequential();
         Err(fault)

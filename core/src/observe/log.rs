@@ -3,9 +3,9 @@
 //! Kernels store them to a circle in host memory, where they outlast a kernel that traps and can be
 //! read while one hangs. A kernel never waits for the reader: what finds no room is counted as lost.
 
-use oxshmem_arch::{Atomic, AtomicOp, Group, Order, Word, load_shared, pause, store_shared};
+use oxshmem_arch::{Atomic, AtomicOp, Order, Word, load_shared, pause, store_shared};
 
-use super::{Call, Probe};
+use super::{Call, Lane, Probe};
 
 /// What an [`Event`] tells of its call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -166,11 +166,14 @@ impl Slot {
 impl Probe {
     /// An event of the calling lane, without its times.
     #[inline(always)]
-    pub(super) fn event(self, group: impl Group, stage: Stage, call: &Call) -> Event {
-        let (workgroup, thread) = (group.place_in_crew().0, group.rank());
+    pub(super) fn event(self, lane: Lane, stage: Stage, call: &Call) -> Event {
+        let (workgroup, thread) = (lane.crew_index, lane.rank);
         #[cfg(not(unix))]
-        let (_, workgroup, thread) =
-            ((workgroup, thread), oxshmem_arch::grid::workgroup(), oxshmem_arch::Workgroup.rank());
+        let (_, workgroup, thread) = (
+            (workgroup, thread),
+            oxshmem_arch::grid::workgroup(),
+            oxshmem_arch::Group::rank(oxshmem_arch::Workgroup),
+        );
         Event {
             kind: call.kind as u8,
             stage: stage as u8,

@@ -70,27 +70,13 @@ impl<T: Transport> Plain<T> {
         if !IS_ON {
             return work();
         }
-        let (probe, call) = (self.watch.probe(), call());
-        let wants = probe.wants();
-        let is_recorder =
-            group.is_leader() && (wants.counts() || wants.entries() || wants.returns());
-        let start_ns = if is_recorder { arch::now_ns() } else { 0 };
-        if is_recorder && wants.entries() {
-            probe.log(Event { start_ns, ..probe.event(group, Stage::Entry, &call) });
-        }
+        let (lane, call) = (Lane::of(group), call());
+        let start_ns = self.watch.probe().note_entry(lane, &call);
         if let Err(fault) = self.check(group, call) {
             return R::refused(fault);
         }
         let outcome = work();
-        if is_recorder {
-            let took_ns = arch::now_ns().saturating_sub(start_ns);
-            if wants.counts() {
-                probe.count(&call, group.place_in_crew().0 == 0, took_ns);
-            }
-            if wants.returns() {
-                probe.log(Event { start_ns, took_ns, ..probe.event(group, Stage::Return, &call) });
-            }
-        }
+        self.watch.probe().note_return(lane, &call, start_ns);
         outcome
     }
 
@@ -109,7 +95,53 @@ impl<T: Transport> Plain<T> {
     }
 }
 
+/// A caller's place in its group, and that group's in its crew.
+#[derive(Clone, Copy)]
+struct Lane {
+    rank: u32,
+    crew_index: u32,
+}
+
+impl Lane {
+    #[inline(always)]
+    fn of(group: impl Group) -> Self {
+        Self { rank: group.rank(), crew_index: group.place_in_crew().0 }
+    }
+}
+
+// On the host the work is out of line, since the C library has thousands of routines. A call would
+// give a kernel a stack.
 impl Probe {
+    /// Returns the time, or zero if this lane has nothing to record.
+    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(not(unix), inline(always))]
+    fn note_entry(self, lane: Lane, call: &Call) -> u64 {
+        let wants = self.wants();
+        if lane.rank != 0 || !(wants.counts() || wants.entries() || wants.returns()) {
+            return 0;
+        }
+        let start_ns = arch::now_ns();
+        if wants.entries() {
+            self.log(Event { start_ns, ..self.event(lane, Stage::Entry, call) });
+        }
+        start_ns
+    }
+
+    #[cfg_attr(unix, inline(never))]
+    #[cfg_attr(not(unix), inline(always))]
+    fn note_return(self, lane: Lane, call: &Call, start_ns: u64) {
+        if !LOGS || start_ns == 0 {
+            return;
+        }
+        let (wants, took_ns) = (self.wants(), arch::now_ns().saturating_sub(start_ns));
+        if wants.counts() {
+            self.count(call, lane.crew_index == 0, took_ns);
+        }
+        if wants.returns() && (call.kind != Kind::Waiting || took_ns >= LEAST_LOGGED_WAIT_NS) {
+            self.log(Event { start_ns, took_ns, ..self.event(lane, Stage::Return, call) });
+        }
+    }
+
     /// Called after each poll that finds nothing. `since_ns` starts as zero.
     #[inline(always)]
     pub(crate) fn note_waiting(self, since_ns: &mut u64) {
@@ -121,16 +153,9 @@ impl Probe {
     /// Called at the end of a wait. A backend's own waits are part of the time of its calls.
     #[inline(always)]
     pub(crate) fn note_waited(self, start_ns: u64, awaited: Awaited) {
-        if !LOGS || start_ns == 0 || awaited.operation == Operation::Transfer {
-            return;
-        }
-        let (wants, took_ns) = (self.wants(), arch::now_ns().saturating_sub(start_ns));
-        let call = Call { peer: awaited.peer, ..Call::new(Kind::Waiting) };
-        if wants.counts() {
-            self.count(&call, true, took_ns);
-        }
-        if wants.returns() && took_ns >= LEAST_LOGGED_WAIT_NS {
-            self.log(Event { start_ns, took_ns, ..self.event(Thread, Stage::Return, &call) });
+        if LOGS && start_ns != 0 && awaited.operation != Operation::Transfer {
+            let call = Call { peer: awaited.peer, ..Call::new(Kind::Waiting) };
+            self.note_return(Lane::of(Thread), &call, start_ns);
         }
     }
 }

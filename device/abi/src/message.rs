@@ -1,5 +1,6 @@
 //! Short messages that carry their own flag. A flag of zero ends the kernel.
 
+use oxshmem_kernels::observe::Kind;
 use oxshmem_kernels::{Group, Transport};
 
 use crate::{ContextHandle, State};
@@ -7,7 +8,7 @@ use crate::{ContextHandle, State};
 /// Sends bytes to `slot` on `pe`.
 #[inline(always)]
 pub unsafe fn send(
-    state: &State<impl Transport>,
+    state: &State<impl Transport + Copy>,
     group: impl Group,
     context: ContextHandle,
     slot: *mut u8,
@@ -17,9 +18,11 @@ pub unsafe fn send(
     pe: i32,
 ) {
     assert!(flag != 0);
-    let (slot, pe) = (state.sym(slot), context.world_pe(pe));
     // SAFETY: the caller's promise.
-    state.check(unsafe { state.device.send(group, slot, source, bytes, flag as u32, pe) });
+    unsafe {
+        let (device, pe) = state.aim(context, pe, Kind::Put);
+        state.check(device.send(group, state.sym(slot), source, bytes, flag as u32, pe));
+    }
 }
 
 /// Waits for a message in `slot`.

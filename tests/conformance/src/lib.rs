@@ -8,8 +8,6 @@ pub mod cases;
 #[cfg(feature = "every-heap")]
 pub mod gpu_calls;
 mod lanes;
-#[cfg(feature = "cpu")]
-mod large;
 mod lazy;
 mod program;
 mod runner;

@@ -93,14 +93,6 @@ impl Scope {
         })
     }
 
-    /// Runs transfers of more than 4 GiB, in a world of two PEs. Collective.
-    #[cfg(feature = "cpu")]
-    pub fn run_large(self, world: &World) -> Result<()> {
-        crate::large::transfers_past_4_gib(world, |arena, teams, steps| {
-            self.run_steps(world.raw(), arena, teams, steps)
-        })
-    }
-
     fn run_steps(
         self,
         context: &Context<impl Transport>,

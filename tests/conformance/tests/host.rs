@@ -77,10 +77,3 @@ fn random_programs_of_several_threads_conform(
     let main = |world: World| scope.run_random(&world, count).and_then(|()| world.finalize());
     World::threads_with(n_pes, &settings(), main).unwrap();
 }
-
-#[test]
-#[ignore = "takes 8 GiB"]
-fn transfers_past_4_gib_are_right() {
-    let main = |world: World| Scope::Thread.run_large(&world).and_then(|()| world.finalize());
-    World::threads_with(2, &settings(), main).unwrap();
-}

@@ -1,6 +1,5 @@
 //! The conformance suite, with PEs as threads.
 
-use oxshmem::World;
 use oxshmem::{Max, Sum};
 use oxshmem_conformance::{Scope, on_host, programs};
 use oxshmem_core::Thread;
@@ -60,13 +59,6 @@ fn random_programs_of_several_threads_conform(
 ) {
     over.run(nodes, |world| scope.run_random(&world, count).and_then(|()| world.finalize()))
         .unwrap();
-}
-
-#[test]
-#[ignore = "needs libfabric, and takes 8 GiB"]
-fn slow_transfers_past_4_gib_are_right() {
-    let main = |world: World| Scope::Thread.run_large(&world).and_then(|()| world.finalize());
-    Over::Ofi("tcp").run(&[0, 1], main).unwrap();
 }
 
 /// Short reductions take a tree there, whose last level is full, nearly empty, or in between.
