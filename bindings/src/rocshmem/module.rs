@@ -53,6 +53,7 @@ impl Tables {
         let memory = gpu.gpu().allocate(bytes)?;
         let state = State {
             device: gpu.device(),
+            // The state is the readable memory that must come before the first team.
             teams: memory.as_ptr().wrapping_add(size_of::<State>()).cast(),
             pool: memory.as_ptr().wrapping_add(pool_start).cast(),
             pool_size: pool_size as u32,

@@ -13,9 +13,9 @@ pub(crate) unsafe fn on_team(
     team: TeamHandle,
     collective: impl FnOnce(&Team) -> Result<()>,
 ) -> i32 {
+    let Some(index) = team.index() else { return ERROR };
     // SAFETY: the caller's promise.
-    let Some(team) = (unsafe { state.team(team) }) else { return ERROR };
-    state.check(collective(&team));
+    state.check(collective(&unsafe { state.team_at(index) }));
     SUCCESS
 }
 

@@ -14,7 +14,8 @@ use crate::{ContextHandle, TeamHandle};
 pub struct State<R = Mapped> {
     /// The default context and the world team.
     pub device: Device<R>,
-    /// In device memory, the team of each [`TeamHandle::index`].
+    /// In device memory, the team of each [`TeamHandle::index`]. The entry before the first can be
+    /// read too: the CUDA header fetches a team before it looks for the invalid handle.
     pub teams: *const Team,
     /// In device memory, the number of contexts in use, and then a flag for each.
     pub pool: *mut u32,
@@ -39,11 +40,25 @@ impl<R: Transport> State<R> {
     /// The team of `handle`, unless that is the invalid one.
     #[inline(always)]
     pub(crate) unsafe fn team(&self, handle: TeamHandle) -> Option<Team> {
-        Some(match handle.index()? {
-            0 => self.device.world,
-            // SAFETY: the host has written the entry of every handle that it gave out.
-            index => unsafe { self.teams.add(index).read() },
-        })
+        // SAFETY: the caller's promise.
+        handle.index().map(|index| unsafe { self.team_at(index) })
+    }
+
+    /// The team at a [`TeamHandle::index`].
+    #[inline(always)]
+    pub(crate) unsafe fn team_at(&self, index: usize) -> Team {
+        // Word by word and without a branch, so that the header can fold it for the world.
+        const WORDS: usize = size_of::<Team>() / size_of::<*mut u8>();
+        let entry = self.teams.wrapping_add(index).cast::<*mut u8>();
+        // SAFETY: a team has no padding, and the host has written the entry of every handle that it
+        // gave out.
+        unsafe {
+            let mut words = core::mem::transmute::<Team, [*mut u8; WORDS]>(self.device.world);
+            for (place, word) in words.iter_mut().enumerate() {
+                *word = arch::read_constant_if(index != 0, entry.wrapping_add(place), *word);
+            }
+            core::mem::transmute::<[*mut u8; WORDS], Team>(words)
+        }
     }
 
     /// The value of `result`. A fault ends the kernel with an error, since rocSHMEM's calls cannot

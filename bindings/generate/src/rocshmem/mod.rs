@@ -8,6 +8,7 @@ mod entry;
 mod function;
 mod ptx;
 mod ptx_calls;
+mod ptx_lift;
 mod routing;
 
 pub use entry::{device_exports, host_exports, host_symbols};

@@ -5,6 +5,7 @@
 
 use super::entry::Entry;
 use super::ptx_calls::Functions;
+use super::ptx_lift::{Lifted, lift};
 use super::routing::device_functions;
 
 /// A variable in shared memory. It becomes the operand after the parameters.
@@ -58,15 +59,14 @@ fn read_parameter(statement: &str, first_operand: usize) -> Option<String> {
 }
 
 /// `line` without its comment and spare spaces.
-fn squeezed(line: &str) -> String {
+pub(super) fn squeezed(line: &str) -> String {
     let code = line.split("//").next().unwrap_or_default();
     code.split_whitespace().collect::<Vec<_>>().join(" ").replace(", ", ",")
 }
 
 /// A line of any function's body as a line of a template, whose operand `word` is the shared word.
 pub(super) fn statement(line: &str, word: usize) -> String {
-    let code = squeezed(line);
-    rename_registers(code.strip_prefix("/*").map_or(&code, |_| ""))
+    rename_registers(&squeezed(line))
         .replace("$L__BB", "_L")
         .replace(WORKGROUP_WORD, &format!("%{word}"))
         .replace('"', "\\\"")
@@ -125,13 +125,17 @@ fn definition(entry: &Entry, ptx: &str, functions: &mut Functions) -> Result<Str
         .ok_or_else(|| format!("the PTX lacks {}", entry.name))?
         .0;
     let (body, called) = &functions.add_for(ptx, body)?;
-    let lines = body.lines().map(|line| translate(line, entry));
+    let names: Vec<_> = entry.parameters.iter().map(|(_, name)| *name).collect();
+    let lifted = if entry.is_far() { Lifted::nothing_of(body) } else { lift(body, &names) };
+    let lines = lifted.body.lines().map(|line| translate(line, entry));
     let code = lines.collect::<Result<String, _>>()?;
 
     let mut inputs: Vec<_> =
         entry.parameters.iter().map(|(_, name)| format!("\"l\"((uint64_t){name})")).collect();
     let code =
         add_inputs(code, body, called, ptx, usize::from(entry.returns != "void "), &mut inputs)?;
+    let code = Lifted::number_operands(&code, usize::from(entry.returns != "void ") + inputs.len());
+    inputs.extend(lifted.inputs);
     let (declare, output, give) = match entry.returns {
         "void " => (String::new(), "", ""),
         "int " => ("int result; ".into(), "\"=r\"(result)", " return result;"),
@@ -145,9 +149,10 @@ fn definition(entry: &Entry, ptx: &str, functions: &mut Functions) -> Result<Str
     let (volatile, clobbers) = if is_pure { ("", "") } else { (" volatile", " : \"memory\"") };
     let inlining = if entry.is_far() { "OXSHMEM_FAR_ENTRY" } else { "OXSHMEM_ENTRY" };
     Ok(format!(
-        "{}{inlining} {} {{ {declare}asm{volatile}(\"{{{code}_Lend:}}\" : {output} : {}{clobbers});{give} }}\n",
+        "{}{inlining} {} {{ {}{declare}asm{volatile}(\"{{{code}_Lend:}}\" : {output} : {}{clobbers});{give} }}\n",
         entry.callers.space(),
         entry.prototype(),
+        lifted.prologue,
         inputs.join(", "),
     ))
 }

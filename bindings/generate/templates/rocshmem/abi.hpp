@@ -81,6 +81,15 @@ template <int Align, int Size> struct alignas(Align) ptx_bytes { char bytes[Size
 #else
 #define OXSHMEM_PART extern "C" OXSHMEM_DEVICE inline __attribute__((noinline))
 #endif
+// The word of the state at `address`. Both addresses are in constant memory.
+OXSHMEM_DEVICE OXSHMEM_INLINE uint64_t state_at(const void *here, uint64_t address) {
+    const uint64_t start = reinterpret_cast<uint64_t>(here);
+    return static_cast<const uint64_t *>(__cvta_constant_to_generic(start))[(address - start) / 8];
+}
+OXSHMEM_DEVICE OXSHMEM_INLINE uint64_t read_constant_if(uint32_t wanted, uint64_t entry, uint64_t value) {
+    asm("{.reg .pred %%wanted;setp.ne.u32 %%wanted,%1,0;@%%wanted ld.global.nc.u64 %0,[%2];}" : "+l"(value) : "r"(wanted), "l"(entry));
+    return value;
+}
 #include "ptx.hpp"
 // In relocatable code, a real function would not obey the launch bounds of the kernel that calls it.
 #if defined(__CUDACC_RDC__) && !defined(USE_FUNC_CALL)
