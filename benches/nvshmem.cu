@@ -1,13 +1,7 @@
 // gpu_cases.hpp on NVSHMEM.
 //
 //   oxshmem run --mps first -n 2 ./nvshmem-bench 8,65536 /tmp/a-new-file
-//
-// The launcher only starts the processes and MPS. PE 0 passes NVSHMEM's unique ID through the file.
-#include <nvshmem.h>
-#include <nvshmemx.h>
-#include <unistd.h>
-
-#include <fstream>
+#include "nvshmem_join.hpp"
 
 namespace lib {
 #define IN_KERNEL __device__ __forceinline__
@@ -41,30 +35,9 @@ static void alltoall_on(float *to, float *from, size_t count, cudaStream_t strea
 
 #include "gpu_cases.hpp"
 
-using bench::require;
-
-static void join(const std::string &id_file) {
-    require(getenv("OXSHMEM_PE") && getenv("OXSHMEM_N_PES"), "finding the launcher");
-    const int me = atoi(getenv("OXSHMEM_PE")), n_pes = atoi(getenv("OXSHMEM_N_PES"));
-    setenv("NVSHMEM_REMOTE_TRANSPORT", "none", 0);
-    setenv("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME", "lo", 0);
-    setenv("NVSHMEM_IGNORE_CUDA_MPS_ACTIVE_THREAD_PERCENTAGE", "1", 0);
-    int gpus = 0;
-    require(cudaGetDeviceCount(&gpus) == cudaSuccess && cudaSetDevice(me % gpus) == cudaSuccess, "opening the GPU");
-    nvshmemx_uniqueid_t id = NVSHMEMX_UNIQUEID_INITIALIZER;
-    if (me == 0) {
-        require(nvshmemx_get_uniqueid(&id) == 0, "making the ID");
-        std::ofstream(id_file).write(reinterpret_cast<char *>(&id), sizeof id);
-    }
-    while (!std::ifstream(id_file).read(reinterpret_cast<char *>(&id), sizeof id)) usleep(1000);
-    nvshmemx_init_attr_t attributes = NVSHMEMX_INIT_ATTR_INITIALIZER;
-    nvshmemx_set_attr_uniqueid_args(me, n_pes, &id, &attributes);
-    require(nvshmemx_init_attr(NVSHMEMX_INIT_WITH_UNIQUEID, &attributes) == 0, "start-up");
-}
-
 int main(int argc, char **argv) {
-    require(argc == 3, "reading the arguments BYTES,BYTES,... ID_FILE");
-    join(argv[2]);
+    bench::require(argc == 3, "reading the arguments BYTES,BYTES,... ID_FILE");
+    join_nvshmem(argv[2]);
     bench::Rig rig(argv[1]);
     if (nvshmem_my_pe() == 0) unlink(argv[2]);
     rig.run_all();

@@ -4,7 +4,7 @@
 
 pack() {
     [[ -d $PACK/rocshmem ]] || cargo xtask install --prefix "$PACK/rocshmem" --features cuda
-    cp benches/{nvshmem.cu,rocshmem.cu,gpu_cases.hpp,gpu_floor.hpp} "$PACK"
+    cp benches/{nvshmem.cu,nvshmem_join.hpp,rocshmem.cu,gpu_cases.hpp,gpu_floor.hpp} "$PACK"
 }
 
 run() {
@@ -17,7 +17,7 @@ run() {
         echo "NVSHMEM was not found, so it is left out"
     fi
     for _ in $(seq "${BENCH_ROUNDS:-3}"); do
-        for n_pes in ${BENCH_PES:-2}; do
+        for n_pes in ${BENCH_PES:-2 4 8}; do
             check 60 oxshmem bench --device gpu -n "$n_pes" --sizes "${BENCH_SIZES:=8,4096,65536,1048576,16777216}"
             check 60 oxshmem run -n "$n_pes" rocshmem-bench "$BENCH_SIZES"
             [[ -z $home ]] || check 90 oxshmem run --mps first -n "$n_pes" nvshmem-bench "$BENCH_SIZES" "$(mktemp -u)"
