@@ -14,10 +14,10 @@ fits() {
     awk '/Compiling entry/ { name = $7 } /Used [0-9]+ registers/ { seen++; if ($5 > 64) { print name, $5; bad = 1 } }
          END { exit bad || !seen }' registers.txt || fail "these calls do not fit a block of 1024 threads"
 }
-fits
+# The device tests have compiled the network's code under the limit, and for all these it takes minutes.
+fits -DOXSHMEM_NO_NETWORK
 # Transfers and barriers need no limit, although they have the network's code.
-short=(ctx_{putmem,getmem,putmem_signal,barrier}{,_wave,_wg})
-fits -maxrregcount=255 --entries "$(IFS=,; echo "${short[*]}")"
+fits -DONLY_SHORT_CALLS -maxrregcount=255
 
 # Device code from another build.
 mkdir -p other

@@ -25,11 +25,14 @@ struct Tensor {
         rocshmem_##name(__VA_ARGS__);                                                           \
     }
 
-#define EVERY_SCOPE(S)                                                  \
+#define SHORT_CALLS(S)                                                  \
     CALL(ctx_putmem##S, char, ctx, a, b, n, pe)                         \
     CALL(ctx_getmem##S, char, ctx, a, b, n, pe)                         \
     CALL(ctx_putmem_signal##S, char, ctx, a, b, n, sizes, n, pe, pe)    \
-    CALL(ctx_barrier##S, char, ctx, team)                               \
+    CALL(ctx_barrier##S, char, ctx, team)
+
+#define EVERY_SCOPE(S)                                                  \
+    SHORT_CALLS(S)                                                      \
     CALL(ctx_tile_put##S, char, ctx, x, y, start, end, pe, 0)           \
     CALL(ctx_tile_get##S, char, ctx, x, y, start, end, pe, 0)           \
     CALL(tile_allgather##S, char, team, x, y, start, end, 0)            \
@@ -51,9 +54,15 @@ struct Tensor {
     REDUCTIONS(float_sum, float, S)                     \
     REDUCTIONS(long_prod, long, S)
 
+#ifdef ONLY_SHORT_CALLS
+SHORT_CALLS()
+SHORT_CALLS(_wave)
+SHORT_CALLS(_wg)
+#else
 EVERY_SCOPE()
 GROUPS(_wave)
 GROUPS(_wg)
 CALL(int_alltoallv_wg, int, team, a, sizes, sizes + n, b, sizes + 2 * n, sizes + 3 * n)
 CALL(double_wait_until_some_vector, double, a, n, sizes, reinterpret_cast<int *>(sizes + n), pe, b)
 CALL(double_wait_until_any_vector, double, a, n, reinterpret_cast<int *>(sizes), pe, b)
+#endif
