@@ -55,15 +55,19 @@ impl Unit {
     }
 
     #[inline(always)]
-    unsafe fn store(&self, pieces: [u32; PIECES]) {
+    unsafe fn store(&self, pieces: u64) {
         // SAFETY: as in `load`.
         unsafe {
             if self.is_word() {
-                return Packet::store(bytemuck::cast::<_, u64>(pieces), self.0.first);
+                return Packet::store(pieces, self.0.first);
             }
             core::hint::cold_path();
-            for (piece, value) in (0..).zip(pieces).filter(|&(piece, _)| self.has(piece)) {
-                self.0.store(0, piece, Piece(value));
+            let [first, second]: [u32; PIECES] = bytemuck::cast(pieces);
+            if self.has(0) {
+                self.0.store(0, 0, Piece(first));
+            }
+            if self.has(1) {
+                self.0.store(0, 1, Piece(second));
             }
         }
     }

@@ -97,7 +97,7 @@ impl Queue {
     #[inline(always)]
     unsafe fn write<const N: usize>(self, position: u64, words: [u32; N]) -> u64 {
         let first = (position & (self.bytes - 1)) as usize / size_of::<u32>();
-        for (index, word) in words.into_iter().enumerate() {
+        for (index, &word) in words.iter().enumerate() {
             // SAFETY: the caller has reserved them, before the ring's end.
             unsafe { Word::store(self.words.add(first + index), word, Order::Relaxed) };
         }
@@ -135,10 +135,10 @@ impl Ring {
         ring: *mut Self,
         watch: &Watch,
         copy: [u32; 7],
-        add: Option<[u32; 8]>,
+        add: Option<(u64, u64)>,
     ) -> Result<u64> {
         let len = size_of_val(&copy)
-            + add.map_or(0, |add| size_of_val(&add))
+            + add.map_or(0, |_| size_of_val(&packet::add(0, 0)))
             + size_of_val(&packet::fence(0, 0));
         // SAFETY: the caller names a live ring, and only reserved room is written.
         unsafe {
@@ -149,8 +149,8 @@ impl Ring {
                 position = queue.write(position, [packet::NOP]);
             }
             position = queue.write(position, copy);
-            if let Some(add) = add {
-                position = queue.write(position, add);
+            if let Some((word, amount)) = add {
+                position = queue.write(position, packet::add(word, amount));
             }
             let done = (&raw const (*queue.pointers).done).expose_provenance() as u64;
             queue.write(position, packet::fence(done, end as u32));
@@ -177,7 +177,7 @@ impl Ring {
             let copy = packet::copy(address(to), address(from), len as u32);
             offset += len;
             let add = job.then_add.filter(|_| offset == job.bytes);
-            let add = add.map(|(word, amount)| packet::add(address(word.cast()), amount));
+            let add = add.map(|(word, amount)| (address(word.cast()), amount));
             // SAFETY: the caller's promise.
             end = unsafe { Self::post(ring, watch, copy, add) }?;
         }
