@@ -3,7 +3,7 @@
 //! A put with a signal needs a fence between the two, which on a GPU costs more than the trip. A
 //! message needs none: each 8-byte word arrives whole, and says by its flag that it is new.
 
-use oxshmem_arch::{Group, Order, Own, Packet, fence_after_reads};
+use oxshmem_arch::{Group, IS_GPU, Order, Own, Packet, fence_after_reads, keep_rolled};
 
 use crate::collective::{Payloads, Piece};
 use crate::context::Context;
@@ -13,11 +13,17 @@ use crate::{Awaited, Element, Operation, Result, Sym, Transport};
 /// The pieces that a lane sends, and polls for, together.
 const PIECES: usize = 2;
 const UNIT_BYTES: usize = PIECES * PIECE_BYTES;
+const QUICK_POLLS: usize = 32;
 
 /// The length of a slot that holds a message of `bytes`. An empty message still has its flag.
 #[inline(always)]
 pub const fn message_words(bytes: usize) -> usize {
     PIECES * if bytes == 0 { 1 } else { bytes.div_ceil(UNIT_BYTES) }
+}
+
+#[inline(always)]
+fn is_thread<G: Group>(_: G) -> bool {
+    G::IS_THREAD
 }
 
 /// Up to 8 bytes of a payload. No byte after them is touched.
@@ -125,6 +131,21 @@ impl<T: Transport> Context<T> {
         let bytes = count * size_of::<E>();
         let awaited = Awaited { operation: Operation::Receive, peer: None, value: flag.into() };
         group.sync();
+        let whole = Unit::of(dest.cast(), bytes, 0);
+        if IS_GPU && is_thread(group) && bytes == UNIT_BYTES && whole.is_word() {
+            // A full wait takes a GPU a fifth of a trip to leave.
+            let mut polls = 0;
+            while polls < QUICK_POLLS {
+                polls = keep_rolled(polls) + 1;
+                // SAFETY: the caller's promise.
+                unsafe {
+                    if let Some(word) = read_unit(self.local(slot), flag, Order::Relaxed).whole() {
+                        whole.store(word);
+                        return Ok(());
+                    }
+                }
+            }
+        }
         let received = group.try_for_each(message_words(bytes) / PIECES, |index| {
             let words = self.local(slot.add(PIECES * index));
             let unit = Unit::of(dest.cast(), bytes, index);
