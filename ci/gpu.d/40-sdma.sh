@@ -9,8 +9,13 @@ pack() {
 }
 
 run() {
-    local n_pes enabled tool=sdma/bin/oxshmem
-    check 200 "$tool" cc --language cuda -std=c++17 -O3 -arch=native sdma/tests/{main,rma,engines,tiles}.cu -o test-sdma-cpp
+    local n_pes enabled name tool=sdma/bin/oxshmem
+    local nvcc=("$tool" cc --language cuda -std=c++17 -O3 -arch=native)
+    for name in main rma engines messages; do
+        "${nvcc[@]}" -c "sdma/tests/$name.cu" -o "sdma/$name.o" &
+    done
+    wait
+    check 60 "${nvcc[@]}" sdma/{main,rma,engines,messages}.o -o test-sdma-cpp
     for n_pes in 1 2 3 8; do
         check 120 "$tool" run -n "$n_pes" test-sdma --ignored --quiet --test-threads=1 _conform
         check 60 env ROCSHMEM_SDMA_THRESHOLD=1 OXSHMEM_TIMEOUT=20 "$tool" run -n "$n_pes" test-sdma-cpp
