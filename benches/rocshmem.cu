@@ -37,11 +37,36 @@ static void alltoall_on(float *to, float *from, size_t count, cudaStream_t strea
 
 #include "gpu_floor.hpp"
 
+// Only oxshmem has messages. As in `oxshmem bench`, one thread sends 8 bytes, and a block any other size.
+template <bool IS_WORD> __global__ void __launch_bounds__(1024, 1) exchange_messages(bench::Batch b) {
+    using namespace rocshmem;
+    auto send = [&](uint32_t flag, int pe) {
+        if constexpr (IS_WORD) rocshmem_message_send(b.word, b.source, 8, flag, pe);
+        else rocshmem_message_send_wg(b.word, b.source, b.bytes, flag, pe);
+    };
+    for (uint64_t i = 1; i <= b.iterations; i++) {
+        if (rocshmem_my_pe() == 0) send(i, 1);
+        if constexpr (IS_WORD) rocshmem_message_receive(b.dest, b.word, 8, i);
+        else rocshmem_message_receive_wg(b.dest, b.word, b.bytes, i);
+        if (rocshmem_my_pe() == 1) send(i, 0);
+    }
+}
+
+static void run_messages(bench::Rig &rig, size_t bytes) {
+    if (8 * rocshmem::rocshmem_message_words(bytes) > bench::WORD_BYTES) return;
+    rig.measure("message", bytes, 2, [&](const bench::Batch &batch) {
+        if (lib::my_pe() >= 2) return;
+        if (bytes == 8) exchange_messages<true><<<1, 1, 0, rig.stream>>>(batch);
+        else exchange_messages<false><<<1, bench::lanes(2 * bytes), 0, rig.stream>>>(batch);
+    });
+}
+
 int main(int argc, char **argv) {
     bench::require(argc == 2, "reading the argument BYTES,BYTES,...");
     rocshmem::rocshmem_init();
     bench::Rig rig(argv[1]);
     rig.run_all();
+    for (size_t bytes : rig.sizes) run_messages(rig, bytes);
     bench::run_floors(rig, [](const void *address, int pe) { return rocshmem::rocshmem_ptr(address, pe); });
     rocshmem::rocshmem_finalize();
 }
