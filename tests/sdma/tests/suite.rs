@@ -7,6 +7,13 @@ use oxshmem_conformance::{Scope, programs};
 use oxshmem_sdma::Thresholds;
 use rstest::rstest;
 
+#[test]
+fn several_threads_of_a_pe_conform() {
+    rig::job(3, 2, Thresholds { thread: 0, group: 0 }, |pe| {
+        Scope::Thread.run_random_over(pe.world, &pe.context, 3)
+    });
+}
+
 #[rstest]
 #[case(Scope::Thread, 2, 1)]
 #[case(Scope::Thread, 8, 2)]
