@@ -115,8 +115,10 @@ impl Gda {
         }
         let queue = self.queue_to(((state >> 2) % LEASE_PES) as u32);
         let count = Wrapped::of((state >> 2) / LEASE_PES, LEASE_PERIOD);
-        let is_over = |known| !(1..=queue.depth()).contains(&(count.above(known) - known));
-        Ok(is_over(queue.completed()) || queue.poll().map(|_| is_over(queue.completed()))?)
+        let pair = queue.pair();
+        let under_way = 1..=u64::from(pair.rings().depth);
+        let is_over = |known| !under_way.contains(&(count.above(known) - known));
+        Ok(is_over(pair.completed()) || queue.poll().map(|_| is_over(pair.completed()))?)
     }
 
     /// Waits for a piece to be free, and returns its index, or [`MISSED`] if another caller was faster.

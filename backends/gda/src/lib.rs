@@ -16,6 +16,7 @@ mod format;
 pub mod host;
 mod lent;
 mod link;
+mod post;
 mod queue;
 mod transfer;
 mod transport;

@@ -1,7 +1,7 @@
 //! The transport over a link. The work is in functions that are not inlined, since a kernel would
 //! otherwise hold a copy for each call.
 
-use oxshmem_core::arch::{Order, Word, now_ns};
+use oxshmem_core::arch::{self, IS_GPU, Order, Own, Word, now_ns};
 use oxshmem_core::{
     Atomic, AtomicOp, Cause, Completion, Fault, Group, Operation, Result, Signal, Sym, Transport,
 };
@@ -108,18 +108,31 @@ impl Gda {
         Ok(())
     }
 
+    /// Stores an aligned word, which no segment ends in.
     #[inline(never)]
-    unsafe fn store(self, offset: usize, value: u64, bytes: u32, pe: u32) -> Result<()> {
+    unsafe fn store(
+        self,
+        offset: usize,
+        value: u64,
+        bytes: u32,
+        pe: u32,
+        debt: Debt,
+    ) -> Result<()> {
         let (remote, _) = self.remote_place(offset, pe)?;
         let work = Work { action: Action::Inline([value, 0, 0, 0]), remote, bytes };
         // SAFETY: every NIC takes 8 bytes inline.
-        unsafe { self.queue_to(pe).post(&work, None, Debt::None) }.map(drop)
+        unsafe { self.queue_to(pe).post(&work, None, debt) }.map(drop)
     }
 
     #[inline(always)]
     fn update<W: Atomic>(word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Update {
         Update { offset: word.offset(), op: op.map(W::into), bytes: size_of::<W>() as u32, pe }
     }
+}
+
+#[inline(always)]
+fn is_thread<G: Group>(_: G) -> bool {
+    G::IS_THREAD
 }
 
 // SAFETY: a reliable queue pair keeps its writes in order with all that follows them, and a fence
@@ -146,6 +159,17 @@ unsafe impl Transport for Gda {
         pe: u32,
         completion: Completion,
     ) -> Result<()> {
+        let is_word = matches!(bytes, 4 | 8) && (dest.offset() | source.addr()) & (bytes - 1) == 0;
+        if is_thread(group) && is_word && (IS_GPU || !self.parts().segments_are_foreign) {
+            // SAFETY: the caller's promise, and the word is aligned.
+            return unsafe {
+                let value = match bytes {
+                    4 => <Own<u32> as arch::Packet>::load(source).0.into(),
+                    _ => <Own<u64> as arch::Packet>::load(source).0,
+                };
+                self.store(dest.offset(), value, bytes as u32, pe, Debt::Quiet)
+            };
+        }
         let (offset, local) = (dest.offset(), source.cast_mut());
         let transfer =
             Transfer { offset, local, bytes, signal: None, pe, is_put: true, completion };
@@ -188,7 +212,7 @@ unsafe impl Transport for Gda {
         unsafe {
             match op {
                 AtomicOp::Swap(value) => {
-                    self.store(word.offset(), value.into(), size_of::<W>() as u32, pe)
+                    self.store(word.offset(), value.into(), size_of::<W>() as u32, pe, Debt::None)
                 }
                 _ => self.post_atomic(word, op, pe),
             }

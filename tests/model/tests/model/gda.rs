@@ -1,7 +1,7 @@
 //! GDA's queue pair, with a thread that does what an mlx5 NIC would.
 
 use oxshmem_core::Transport;
-use oxshmem_core::arch::{Order, Word, load_shared, pause, store_shared};
+use oxshmem_core::arch::{IS_GPU, Order, Word, load_shared, pause, store_shared};
 use oxshmem_gda::{
     Action, Bounce, Debt, Gda, Link, Parts, Place, Provider, QueuePair, Rings, Work,
 };
@@ -108,7 +108,7 @@ impl Setup {
 
 #[test]
 fn the_nic_finds_whole_entries_whichever_poster_rings_for_them() {
-    check(&[("gda/src/queue.rs", Fence)], || {
+    check(&[("gda/src/post.rs", Fence)], || {
         let setup = Setup::new();
         on_threads(3, move |thread| if thread == 2 { setup.be_nic(2) } else { setup.post(thread) });
         (0..2).for_each(|index| setup.require_written(index));
@@ -117,23 +117,25 @@ fn the_nic_finds_whole_entries_whichever_poster_rings_for_them() {
 
 #[test]
 fn a_quiet_sees_what_the_nic_did_whichever_thread_reads_the_completion() {
-    check(&[("gda/src/queue.rs", Fence), ("gda/src/queue.rs", Load)], || {
+    // A CPU's updates release by themselves.
+    let needs = [("gda/src/queue.rs", Load), ("gda/src/queue.rs", Fence)];
+    check(&needs[..1 + usize::from(IS_GPU)], || {
         let setup = Setup::new();
         on_threads(3, move |thread| match thread {
-            0 => {
+            0 => setup.gda().queue(0).unwrap().await_completed(1).unwrap(),
+            1 => {
                 setup.post(0);
                 setup.gda().quiet().unwrap();
                 setup.require_written(0);
             }
-            1 => setup.be_nic(1),
-            _ => _ = setup.gda().queue(0).unwrap().poll().unwrap(),
+            _ => setup.be_nic(1),
         });
     });
 }
 
 #[test]
 fn an_entry_is_written_again_only_once_it_is_complete() {
-    check(&[("gda/src/queue.rs", Fence)], || {
+    check(&[("gda/src/post.rs", Fence)], || {
         let setup = Setup::new();
         on_threads(2, move |thread| match thread {
             0 => (0..=DEPTH).for_each(|index| setup.post(index)),
