@@ -16,19 +16,27 @@ pub struct Near {
     first: u32,
     count: u32,
     /// Not zero if the job has a network.
-    has_network: u64,
+    has_network: u32,
+    /// Not zero if atomics on these PEs need it too.
+    nic_has_atomics: u32,
 }
 
 impl Near {
     /// For a job that has no network.
-    pub const ALL: Self = Self { first: 0, count: u32::MAX, has_network: 0 };
+    pub const ALL: Self = Self { first: 0, count: u32::MAX, has_network: 0, nic_has_atomics: 0 };
 
     /// For `my_pe`, which maps the PEs of `mapped`. Only a run of consecutive PEs counts.
     pub fn only(mapped: PeSet, my_pe: u32) -> Self {
         let (first, count) = (mapped.pe(0), mapped.size());
         let is_run = mapped.pe(count - 1).wrapping_sub(first) == count - 1;
         let (first, count) = if is_run { (first, count) } else { (my_pe, 1) };
-        Self { first, count, has_network: 1 }
+        Self { first, count, has_network: 1, nic_has_atomics: 0 }
+    }
+
+    /// The same PEs, in a job in which every atomic goes through a NIC.
+    #[must_use]
+    pub fn without_atomics(self) -> Self {
+        Self { has_network: 1, nic_has_atomics: 1, ..self }
     }
 
     /// Whether the job has a network.
@@ -47,6 +55,12 @@ impl Near {
 #[inline(always)]
 pub fn job(state: &State) -> i32 {
     state.near.has_network().into()
+}
+
+/// Whether every atomic and signal needs the network, whatever its target.
+#[inline(always)]
+pub fn atomics<R>(state: &State<R>) -> i32 {
+    (cfg!(feature = "gda") && state.near.nic_has_atomics != 0).into()
 }
 
 /// Whether the `pe` of `context` may not be mapped.

@@ -10,12 +10,14 @@ const NEAR_SUFFIX: &str = "_near";
 /// The C++ expression that says whether a call of `entry` needs the network, if one can.
 fn test_for(entry: &Entry) -> Option<&'static str> {
     let has = |wanted| entry.parameters.iter().any(|(_, name)| *name == wanted);
-    Some(match entry.body.split_once("::")? {
+    let mut path = entry.body.split("::");
+    Some(match (path.next()?, path.next()?) {
         ("far", _) => return None,
         ("context", "fence" | "quiet" | "destroy") | ("collective", "barrier") => {
             "oxshmem_job_needs_network(here)"
         }
         ("rma", "ptr") => "oxshmem_pe_may_need_network(here, OXSHMEM_DEFAULT_CTX, pe)",
+        ("rma", "atomic" | "post" | "signal" | "put_signal") => ATOMIC_TEST,
         _ if has("identity") && has("pe") => PE_TEST,
         ("collective" | "tile", _) => TEAM_TEST,
         _ => return None,
@@ -24,6 +26,9 @@ fn test_for(entry: &Entry) -> Option<&'static str> {
 
 const PE_TEST: &str = "oxshmem_pe_may_need_network(here, identity, numbering, pe) && \
     oxshmem_pe_needs_network(here, identity, numbering, pe)";
+const ATOMIC_TEST: &str = "oxshmem_atomics_need_network(here) || \
+    (oxshmem_pe_may_need_network(here, identity, numbering, pe) && \
+    oxshmem_pe_needs_network(here, identity, numbering, pe))";
 const TEAM_TEST: &str = "oxshmem_team_needs_network(here, team)";
 
 impl Entry {
@@ -36,8 +41,8 @@ impl Entry {
     pub(super) fn route(&self) -> &'static str {
         let is_short = ["rma::", "context::", "collective::barrier", "collective::sync"];
         match is_short.iter().any(|start| self.body.starts_with(start)) {
-            true => "core::InlinedRoute",
-            false => "core::CompactRoute",
+            true => "core::WithGda<core::InlinedRoute>",
+            false => "core::WithGda<core::CompactRoute>",
         }
     }
 
@@ -46,6 +51,9 @@ impl Entry {
         let fact = match test_for(self).filter(|_| self.is_far()) {
             Some(TEAM_TEST) => "state.team(team).is_some_and(|team| team.spans_nodes())",
             Some(PE_TEST) => "state.is_unmapped(ContextHandle { identity, numbering }, pe)",
+            Some(ATOMIC_TEST) => {
+                "far::atomics(&state) != 0 || state.is_unmapped(ContextHandle { identity, numbering }, pe)"
+            }
             _ => return String::new(),
         };
         format!("::core::hint::assert_unchecked({fact});")
