@@ -144,6 +144,12 @@ fn command(target: Target, toolchain: &Toolchain, target_dir: &Path) -> Command 
         // Of the crate types that take LTO, only a static library calls no linker.
         .args(["rustc", "--lib", "--crate-type=staticlib", "--profile=oxshmem-device"])
         .args(["-Zbuild-std=core", "-Zlockfile-path", "--target", target.triple()])
+        // The flags of a library reach only its last crate, and GDA's functions are compiled in their
+        // own. They become inline assembly for C++, which can have no tables.
+        .arg("-Zprofile-rustflags")
+        .arg(
+            r#"--config=profile.oxshmem-device.package.oxshmem-gda.rustflags=["-Cjump-tables=no"]"#,
+        )
         .arg("--message-format=json-render-diagnostics")
         .args(PROFILE.map(|setting| format!("--config=profile.oxshmem-device.{setting}")));
     cargo
