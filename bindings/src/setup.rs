@@ -142,7 +142,7 @@ pub unsafe fn start_pes(_unused: i32, call: Call) {
 pub unsafe fn meet_to_finalize(call: Call) {
     let operation = if *depth() == 1 { Operation::Finalize } else { Operation::Barrier };
     let (context, team) = (state::context(call.noted()), state::world_team(call));
-    call.check(context.quiet(Thread));
+    call.expect(state::session(call).world.deliver());
     // SAFETY: every PE calls.
     call.check(unsafe { context.rendezvous(Thread, team, operation, 0) });
 }

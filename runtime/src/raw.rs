@@ -100,9 +100,18 @@ impl World {
         self.shared.remote.endpoint.as_ref()
     }
 
+    /// A quiet that also covers the letters of collectives. Peers stop waiting for a PE that is
+    /// finalizing, so none of those may still be on its way.
+    pub fn deliver(&self) -> Result<()> {
+        self.quiet()?;
+        #[cfg(feature = "ro")]
+        self.endpoint().map_or(Ok(()), |endpoint| endpoint.deliver())?;
+        Ok(())
+    }
+
     /// Does what [`World::finalize`] does, but frees nothing, for a process that is exiting.
     pub fn take_leave(&self) -> Result<()> {
-        self.quiet()?;
+        self.deliver()?;
         self.conclude_reports(|| {
             // SAFETY: every PE calls, on the team that `collectively` reserves.
             self.team().collectively(|context, team| unsafe {

@@ -35,11 +35,15 @@ fn kill_at_random(starts: &[Start], variables: &str, seeds: std::ops::Range<u64>
             fs::read_to_string(format!("/proc/{process}/stat")).is_ok_and(|it| !it.contains(") Z "))
         };
         assert!(!ended.after("process ").iter().any(lives), "{story}");
-        delays.push(now - Duration::from_micros(ended.after("dying at ")[0].parse().unwrap()));
+        let died = Duration::from_micros(ended.after("dying at ")[0].parse().unwrap());
+        delays.push((now - died, seed, step));
     }
     delays.sort();
-    let (median, longest) = (delays[delays.len() / 2], delays[delays.len() - 1]);
-    println!("{starts:?} {variables}: the job ended after {median:?}, at most {longest:?}");
+    let ((median, ..), (longest, seed, step)) =
+        (delays[delays.len() / 2], delays[delays.len() - 1]);
+    println!(
+        "{starts:?} {variables}: ended after {median:?}; at most {longest:?} (seed {seed}, step {step})"
+    );
 }
 
 const OURS: [Start; 2] = [Start::Launcher, Start::UniqueId];

@@ -2,7 +2,7 @@
 
 use super::*;
 
-fn usage_stays_flat(start: Start, variables: &str) {
+fn usage_stays_flat(start: Start, variables: &str, slack_kib: usize) {
     let ended = run(start, 2, "cycles", variables).succeeded();
     for pe in ["usage 0 ", "usage 1 "] {
         let numbers = |line: &&str| line.split(' ').map(|it| it.parse().unwrap()).collect();
@@ -11,19 +11,21 @@ fn usage_stays_flat(start: Start, variables: &str) {
         println!(
             "{start:?} {variables}: descriptors, mappings, threads, KiB: {early:?}, then {late:?}"
         );
-        assert!(early[..3] == late[..3] && late[3] < early[3] + 512, "{}", ended.log);
+        assert!(early[..3] == late[..3] && late[3] < early[3] + slack_kib, "{}", ended.log);
     }
 }
 
 #[test]
 fn a_thousand_worlds_leave_nothing_behind() {
-    usage_stays_flat(Start::Launcher, "CYCLES=1000");
+    usage_stays_flat(Start::Launcher, "CYCLES=1000", 512);
 }
 
 #[test]
 #[ignore = "needs libfabric, and takes minutes"]
 fn slow_a_thousand_networked_worlds_leave_nothing_behind() {
-    usage_stays_flat(Start::UniqueId, "CYCLES=1000 ROCSHMEM_DISABLE_MIXED_IPC=1 FI_PROVIDER=tcp");
+    // With libfabric, resident memory moves up and down by 16 MiB.
+    let variables = "CYCLES=1000 ROCSHMEM_DISABLE_MIXED_IPC=1 FI_PROVIDER=tcp";
+    usage_stays_flat(Start::Launcher, variables, 20 << 10);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::{Awaited, RECORD_AFTER_NS, Record, Subject, threads};
 use crate::{Board, Cause, Fault, Operation, Result};
 
 const LOOK_PERIOD_NS: u64 = 100_000_000;
-/// By then the letters of a finalizing PE's last collective have crossed any network.
+/// PEs mostly finalize together, and then there is nothing to announce.
 const LEAVING_AFTER_NS: u64 = 300_000_000;
 /// A wait that only its own PE could still end is reported this soon.
 const FORSAKEN_REPORT_AFTER_NS: u64 = 2_000_000_000;

@@ -212,6 +212,17 @@ impl Engine {
         marks.into_iter().try_for_each(|mark| self.reach(mark))
     }
 
+    /// Waits until peers have applied every record so far, also those that a quiet leaves out.
+    pub fn deliver(&self) -> Result<()> {
+        let marks: Vec<_> = (self.lock().peers.iter().zip(0..))
+            .filter_map(|(peer, pe)| {
+                let peer = peer.as_ref().filter(|it| it.requested > it.receipted)?;
+                Some(Mark::Message { pe, number: peer.requested })
+            })
+            .collect();
+        marks.into_iter().try_for_each(|mark| self.reach(mark))
+    }
+
     /// Completes what has been taken so far, however much other threads add meanwhile.
     pub fn quiet(&self) -> Result<()> {
         let (me, mut marks, mut holds_signals) = (self.watch.my_pe(), Vec::new(), false);

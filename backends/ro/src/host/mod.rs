@@ -150,6 +150,11 @@ impl Endpoint {
         self.engine.lock().remove_segment(Place { space, offset: offset as u64 });
     }
 
+    /// Waits until the letters of this PE's collectives have arrived.
+    pub fn deliver(&self) -> Result<(), Fault> {
+        self.engine.deliver()
+    }
+
     /// Serves the others until all have called, and closes the network. Operations on the transport
     /// fail from then on. Collective.
     pub fn finish(&self) -> Result<(), oxshmem_bootstrap::Error> {
