@@ -32,7 +32,10 @@ fn compile_library() {
     }
     kernels.build();
     if cfg!(feature = "ro") {
-        kernels.feature("ro").name("far_library").build();
+        kernels
+            .feature(if cfg!(feature = "gda") { "gda" } else { "ro" })
+            .name("far_library")
+            .build();
     }
 }
 

@@ -3,8 +3,9 @@
 # libraries. The bindings of libibverbs and the suite take minutes to build.
 if $FULL; then
     need_verbs
-    need_debian ibverbs-providers libfabric1
-    set_up=(-p oxshmem-test-verbs -p oxshmem-cli --features oxshmem-test-verbs/suite)
+    need_debian ibverbs-providers libfabric1 clang-22
+    export OXSHMEM_GPU_TARGETS=gfx942
+    set_up=(-p oxshmem-test-verbs -p oxshmem-cli --features "oxshmem-test-verbs/suite oxshmem-test-verbs/hip")
     cargo clippy "${set_up[@]}" -p oxshmem -p oxshmem-gda --all-targets -- -D warnings
     # Building `reports` puts the command beside the tests.
     cargo test "${set_up[@]}" --test reports --test set_up -- --include-ignored --test-threads=1

@@ -316,7 +316,7 @@ impl Port {
         }
     }
 
-    /// As [`Port::register`], where the kernel finds the pages at the start of the dma-buf `file`.
+    /// As [`Port::register`], where the kernel finds the pages at `offset` in the dma-buf `file`.
     ///
     /// # Safety
     /// As for [`Port::register`].
@@ -325,13 +325,14 @@ impl Port {
         memory: *mut [u8],
         access: Access,
         file: BorrowedFd<'_>,
+        offset: u64,
     ) -> Result<Region, Error> {
         let (address, file, flags) =
             (memory.addr() as u64, file.as_raw_fd(), access.flags() as c_int);
         // SAFETY: the caller's promise.
         unsafe {
             let region =
-                sys::ibv_reg_dmabuf_mr(self.domain(), 0, memory.len(), address, file, flags);
+                sys::ibv_reg_dmabuf_mr(self.domain(), offset, memory.len(), address, file, flags);
             self.region("ibv_reg_dmabuf_mr", region, memory)
         }
     }

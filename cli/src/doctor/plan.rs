@@ -104,6 +104,10 @@ impl Test {
         };
         (settings.disable_mixed_ipc, settings.gpu_heap_kind) =
             (Some(self.is_networked()), self.heap);
+        if self.heap == Some(HeapKind::Pinned) {
+            // That kind needs a node's PEs on one GPU.
+            settings.gpu.get_or_insert(0);
+        }
         settings.sdma = Some(self.way == Way::Sdma);
         Ok(settings)
     }

@@ -158,5 +158,5 @@ fn on_gpu(world: &World, gpu: &GpuWorld) -> Result<Verdict> {
     let count = host.atomic_fetch(words.at(1)?, 0)?;
     ensure!(count == 2 * n_pes * ADDS, "adds from kernels and the host were not atomic");
     world.barrier_all()?;
-    Ok(Verdict::Passed(gpu.gpu().properties().name.clone()))
+    Ok(Verdict::Passed(format!("{}, {}", gpu.gpu().properties().name, gpu.route_description())))
 }

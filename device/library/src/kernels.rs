@@ -7,7 +7,9 @@ use crate::{Movement, Packed, Transfer, Update};
 cfg_select! {
     // These kernels have one block, and only get teams that span nodes.
     feature = "ro" => {
-        type Device = oxshmem_kernels::Device<oxshmem_kernels::CompactRoute>;
+        use oxshmem_kernels::{CompactRoute, WithGda};
+
+        type Device = oxshmem_kernels::Device<WithGda<CompactRoute>>;
 
         #[inline(always)]
         fn crew() -> impl Group {

@@ -47,9 +47,12 @@ impl Gpu {
         Ok(HostRegistration { gpu: self.clone(), host, device })
     }
 
-    /// A dma-buf of whole pages of device memory, through which a NIC can reach them.
-    pub fn export_dma_buf(&self, start: *mut u8, size: usize) -> Result<OwnedFd, Error> {
-        self.driver.export_dma_buf(start.addr(), size)
+    /// A dma-buf through which a NIC can reach whole pages of device memory, and where they start in it.
+    pub fn export_dma_buf(&self, start: *mut u8, size: usize) -> Result<(OwnedFd, usize), Error> {
+        // HIP exports a whole allocation, whatever part it is asked for.
+        let (first, _) = self.driver.extent(start.addr())?;
+        let offset = start.addr() - first;
+        Ok((self.driver.export_dma_buf(first, offset + size)?, offset))
     }
 
     /// Pinned host memory, which kernels reach at the same address. It is not cleared.

@@ -85,6 +85,14 @@ impl Engine {
         self.world.context.watch().board().fault().map_or(Ok(()), |fault| Err(self.explain(fault)))
     }
 
+    /// Whether GDA serves this heap, and so carries every atomic on it.
+    pub(super) fn uses_gda(&self) -> bool {
+        cfg_select! {
+            feature = "gda" => self.gda().is_some(),
+            _ => false,
+        }
+    }
+
     /// Refuses `what` in a job that needs the network.
     pub(super) fn require_mapped(&self, what: &'static str) -> crate::Result<()> {
         #[cfg(feature = "ro")]

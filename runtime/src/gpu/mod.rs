@@ -20,6 +20,8 @@
 //! ```
 
 mod checked;
+#[cfg(feature = "gda")]
+mod direct;
 mod engine;
 #[cfg(feature = "ro")]
 mod far;
@@ -47,6 +49,7 @@ pub use oxshmem_gpu::{
     Vendor,
 };
 pub use oxshmem_kernels::Device;
+use oxshmem_kernels::{GDA_MARK, NETWORK_MARK};
 pub use oxshmem_library::{BuiltIn, Number, Packed};
 pub use raw_stream::RawStream;
 pub use route::HostRoute;
@@ -117,6 +120,20 @@ impl GpuWorld {
         self.engine().far_library.is_some()
     }
 
+    /// Whether every atomic and signal on this heap goes through a NIC, even to this PE.
+    pub fn nic_carries_all_atomics(&self) -> bool {
+        self.engine().uses_gda()
+    }
+
+    /// As [`World::route_description`](crate::World::route_description), for this heap.
+    pub fn route_description(&self) -> String {
+        #[cfg(feature = "gda")]
+        if let Some(endpoint) = self.engine().gda() {
+            return endpoint.description().into();
+        }
+        crate::route::describe_for_gpu(&self.engine().world, self.is_networked()).into()
+    }
+
     /// The team of all PEs.
     pub fn everyone(&self) -> &GpuTeam {
         &self.everyone
@@ -156,17 +173,21 @@ impl GpuWorld {
 
     /// Loads the entry of `table`, which `oxshmem-build` writes, that suits this GPU. Collective,
     /// since loading can wait for a running kernel that in turn waits for this PE. A job that needs
-    /// the network refuses code without the feature `ro` of `oxshmem-kernels`.
+    /// the network refuses code without the feature of `oxshmem-kernels` for its backend, `ro` or `gda`.
     ///
     /// # Safety
     /// The code is whole and well formed.
     pub unsafe fn load(&self, table: &[(&str, &[u8])]) -> Result<Module> {
         // SAFETY: the caller's promise.
         let module = unsafe { self.gpu.load(table) }.map_err(Error::from).and_then(|module| {
-            if module.function(oxshmem_kernels::NETWORK_MARK).is_err() {
-                self.engine().require_mapped(
-                    "kernels built without the feature `ro` of `oxshmem-kernels`",
-                )?;
+            let (mark, what) = match self.engine().uses_gda() {
+                true => (GDA_MARK, "kernels built without the feature `gda` of `oxshmem-kernels`"),
+                false => {
+                    (NETWORK_MARK, "kernels built without the feature `ro` of `oxshmem-kernels`")
+                }
+            };
+            if module.function(mark).is_err() {
+                self.engine().require_mapped(what)?;
             }
             Ok(module)
         });

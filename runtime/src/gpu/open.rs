@@ -206,6 +206,11 @@ impl World {
             oxshmem_heap::Error::Short(shortage) => Error::FixedHeap { kind, shortage },
             error => of_heap(error),
         })?;
+        #[cfg(feature = "gda")]
+        let direct = (is_networked && self.backend() == Some(crate::settings::Backend::Gda))
+            .then(|| super::direct::Direct::new(memory.clone()));
+        #[cfg(feature = "gda")]
+        let memory = direct.clone().map_or(memory, |direct| direct as _);
         let heap_start = teams.bytes().next_multiple_of(memory.granularity());
         memory.commit(0..heap_start).map_err(&of_heap)?;
         let sharers = pes_on_gpu(&gpu, &**bootstrap).map_err(&of_heap)? as u32;
@@ -239,8 +244,14 @@ impl World {
         };
         // No PE launches a kernel that waits while another is still in a call that waits for kernels.
         let shared = everywhere(&**bootstrap, equip())?;
+        #[cfg(feature = "gda")]
+        if let Some(direct) = direct
+            && let Some(endpoint) = direct.connect(&gpu, &shared, heap_start)?
+        {
+            super::far::Far::adopt(shared.engine(), endpoint)?;
+        }
         #[cfg(feature = "ro")]
-        if is_networked {
+        if is_networked && !shared.engine().uses_gda() {
             super::far::Far::connect(&gpu, &shared)?;
         }
         #[cfg(feature = "sdma")]

@@ -12,8 +12,15 @@ use crate::raw::RawTeam;
 use crate::settings::GPU_HEAP_SIZE;
 use crate::{Error, Result};
 
-/// Local buffers by address, each with its end and what pins it.
-pub(super) type Registered = BTreeMap<usize, (usize, Option<HostRegistration>)>;
+/// Local buffers by address.
+pub(super) type Registered = BTreeMap<usize, Local>;
+
+pub(super) struct Local {
+    end: usize,
+    #[cfg(feature = "gda")]
+    _for_nic: Option<super::direct::LocalSegment>,
+    pin: Option<HostRegistration>,
+}
 
 impl GpuWorld {
     /// A block of `size` bytes, of unknown content unless `zeroed`. Collective, and a barrier.
@@ -81,7 +88,7 @@ impl GpuWorld {
         let end = start.addr().checked_add(len).filter(|_| len > 0 && !start.is_null());
         let end = end.ok_or(refuse("it is null, empty or too long"))?;
         let mut registered = self.registered();
-        if registered.range(..end).next_back().is_some_and(|(_, below)| below.0 > start.addr()) {
+        if registered.range(..end).next_back().is_some_and(|(_, below)| below.end > start.addr()) {
             return Err(refuse("it overlaps a registered buffer"));
         }
         let is_known = |address| Ok::<_, Error>(self.gpu.place_of(address)? != Place::Pageable);
@@ -90,14 +97,25 @@ impl GpuWorld {
             // SAFETY: the caller's promise.
             false => Some(unsafe { self.gpu.register_host(start, len) }?),
         };
-        registered.insert(start.addr(), (end, pin));
+        let local = Local {
+            end,
+            #[cfg(feature = "gda")]
+            _for_nic: self.engine().gda().and_then(|endpoint| {
+                let memory = std::ptr::slice_from_raw_parts_mut(start, len);
+                let for_kernels = pin.as_ref().map_or(start, HostRegistration::device_ptr);
+                // SAFETY: the caller's promise.
+                unsafe { super::direct::LocalSegment::new(endpoint, memory, for_kernels) }
+            }),
+            pin,
+        };
+        registered.insert(start.addr(), local);
         Ok(())
     }
 
     /// Where kernels find `local`: the same address, unless it is registered host memory.
     pub fn for_kernels(&self, local: *const u8) -> *mut u8 {
         match self.registered().range(..=local.addr()).next_back() {
-            Some((start, (end, Some(pin)))) if local.addr() < *end => {
+            Some((start, Local { end, pin: Some(pin), .. })) if local.addr() < *end => {
                 pin.device_ptr().wrapping_add(local.addr() - start)
             }
             _ => local.cast_mut(),

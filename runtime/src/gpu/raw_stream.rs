@@ -54,6 +54,7 @@ impl RawStream<'_> {
             return Ok(unsafe { self.stream.copy(to, from, bytes) }?);
         }
         let needs_network = match transfer {
+            Transfer::Put { signal: Some(_), .. } if self.world.nic_carries_all_atomics() => true,
             Transfer::Put { pe, .. } | Transfer::Get { pe, .. } => self.is_far(pe),
             Transfer::WaitUntil { .. } => false,
             Transfer::Quiet => true,

@@ -116,7 +116,7 @@ unsafe impl Transport for HostRoute {
 
     unsafe fn atomic<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<W, Fault> {
         #[cfg(feature = "ro")]
-        if let Some(far) = self.engine.far_from(pe) {
+        if let Some(far) = self.engine.far_for_atomics(pe) {
             // SAFETY: the caller's promise.
             return unsafe { far.atomic(word, op, pe, true) };
         }
@@ -143,7 +143,7 @@ unsafe impl Transport for HostRoute {
         pe: u32,
     ) -> Result<(), Fault> {
         #[cfg(feature = "ro")]
-        if let Some(far) = self.engine.far_from(pe) {
+        if let Some(far) = self.engine.far_for_atomics(pe) {
             // SAFETY: the caller's promise.
             return unsafe { far.atomic(word, op, pe, false) }.map(drop);
         }

@@ -66,8 +66,8 @@ pub(crate) unsafe fn connect(
 pub(crate) struct Endpoints {
     /// The host heap's, and then the GPU heaps'.
     all: Mutex<Vec<Arc<Endpoint>>>,
-    /// For GPU heaps that the NIC cannot serve.
-    fallback: OnceLock<oxshmem_ro::Endpoint>,
+    /// For GPU heaps that the NIC cannot serve, with the name of its network.
+    fallback: OnceLock<(oxshmem_ro::Endpoint, String)>,
 }
 
 impl Endpoints {
@@ -81,7 +81,7 @@ impl Endpoints {
 
     /// Reverse offload, which is started when it is first asked for. Collective.
     pub(super) fn fallback(&self, world: &Shared) -> Result<&oxshmem_ro::Endpoint> {
-        if let Some(endpoint) = self.fallback.get() {
+        if let Some((endpoint, _)) = self.fallback.get() {
             return Ok(endpoint);
         }
         let start = world.context.local(oxshmem_core::Sym::at_offset(0));
@@ -92,15 +92,19 @@ impl Endpoints {
             // It serves nothing of the host's heap.
             first_segment: 0..0,
         };
-        let (endpoint, _) = super::ro::connect(&site, &world.settings, None, Vec::new())?;
-        Ok(self.fallback.get_or_init(|| endpoint))
+        let started = super::ro::connect(&site, &world.settings, None, Vec::new())?;
+        Ok(&self.fallback.get_or_init(|| started).0)
+    }
+
+    pub(super) fn fallback_network(&self) -> Option<&str> {
+        Some(&self.fallback.get()?.1)
     }
 
     /// Collective.
     pub(super) fn finish(&self) -> Result<()> {
         let all = self.all().clone();
         all.iter().try_for_each(|endpoint| endpoint.finish())?;
-        Ok(self.fallback.get().map_or(Ok(()), oxshmem_ro::Endpoint::finish)?)
+        Ok(self.fallback.get().map_or(Ok(()), |(endpoint, _)| endpoint.finish())?)
     }
 }
 

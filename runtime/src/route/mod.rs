@@ -4,7 +4,7 @@
 #[cfg_attr(not(feature = "router"), path = "mapped_only.rs")]
 mod build;
 #[cfg(feature = "router")]
-mod far;
+pub(crate) mod far;
 #[cfg(feature = "gda")]
 pub(crate) mod gda;
 #[cfg(feature = "router")]
@@ -97,6 +97,15 @@ impl World {
         #[cfg(feature = "gda")]
         self.shared.remote.gda.all().iter().for_each(|endpoint| endpoint.report_failure());
     }
+}
+
+/// What a GPU heap that GDA does not serve runs on.
+pub(crate) fn describe_for_gpu(world: &crate::world::Shared, is_networked: bool) -> &str {
+    #[cfg(feature = "gda")]
+    if let Some(network) = world.remote.gda.fallback_network().filter(|_| is_networked) {
+        return network;
+    }
+    if is_networked { world.remote.chosen().1 } else { ALL_MAPPED.1 }
 }
 
 /// What [`World::backend`] and [`World::route_description`] say of a job whose PEs are all mapped.

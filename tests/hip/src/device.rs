@@ -37,6 +37,7 @@ export! {
             gcnArchName: text("gfx942:sramecc+:xnack-"),
             multiProcessorCount: 4,
             warpSize: 64,
+            pciBusID: 0x10 + device,
             hdpMemFlushCntl: HDP_REGISTERS[gpu(device)?].as_ptr(),
             ..std::mem::zeroed()
         };

@@ -93,6 +93,7 @@ struct State {
     failable_calls: usize,
     largest_allocation: (u32, usize),
     most_blocks: u32,
+    is_open_to_host: bool,
     /// Addresses and handles are never used again, so that a stale one is caught.
     handed_out: usize,
     regions: BTreeMap<usize, memory::Region>,

@@ -4,7 +4,7 @@
 
 use std::alloc::{Layout, alloc, dealloc};
 use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, IntoRawFd};
 use std::os::unix::fs::FileExt;
 use std::ptr::null_mut;
 
@@ -103,11 +103,17 @@ impl State {
         *SPACE + self.handed_out - len.next_multiple_of(PAGE)
     }
 
+    /// Where the CPU finds the memory at `start`.
+    fn views(&self, start: usize) -> impl Iterator<Item = usize> + use<> {
+        [start + SPACE_BYTES].into_iter().chain(self.is_open_to_host.then_some(start))
+    }
+
     pub(crate) fn place(&mut self, start: usize, backing: Arc<Backing>, origin: Origin) {
         let (access, flags) =
             (ProtFlags::READ | ProtFlags::WRITE, MapFlags::SHARED | MapFlags::FIXED);
-        unsafe { mmap((start + SPACE_BYTES) as _, backing.len, access, flags, &backing.file, 0) }
-            .unwrap();
+        for view in self.views(start) {
+            unsafe { mmap(view as _, backing.len, access, flags, &backing.file, 0) }.unwrap();
+        }
         let users = (origin != Origin::Mapped).then_some(DEVICE.get()).into_iter().collect();
         self.regions.insert(start, Region { backing, origin, users });
     }
@@ -116,8 +122,9 @@ impl State {
         let region = self.regions.remove(&start).filter(|region| region.origin == origin);
         let len = region.expect("memory is given back once, in the way that it came").backing.len;
         let flags = UNUSED | MapFlags::FIXED;
-        unsafe { mmap_anonymous((start + SPACE_BYTES) as _, len, ProtFlags::empty(), flags) }
-            .unwrap();
+        for view in self.views(start) {
+            unsafe { mmap_anonymous(view as _, len, ProtFlags::empty(), flags) }.unwrap();
+        }
         Ok(())
     }
 
@@ -170,6 +177,20 @@ fn unpin(start: usize, is_allocated: bool) -> usize {
     pinned.expect("pinned memory is given back once, in the way that it came").len
 }
 
+/// Lets the host follow the addresses of later allocations, so that its threads can stand in for lanes.
+#[unsafe(no_mangle)]
+extern "C" fn test_hip_open_to_host() {
+    state().is_open_to_host = true;
+}
+
+/// Where a NIC finds the bytes at `address`, as a peer-memory module would tell it.
+#[unsafe(no_mangle)]
+extern "C" fn test_hip_behind(address: usize, len: usize) -> usize {
+    let state = state();
+    let owner = state.region_at(address).map_or(0, |(_, region)| region.backing.device);
+    state.behind(owner, address, len)
+}
+
 export! {
     failable hipMalloc(out: *mut usize, len: usize) { allocate(out, len, 0) }
     failable hipExtMallocWithFlags(out: *mut usize, len: usize, flags: u32) { allocate(out, len, flags) }
@@ -196,6 +217,14 @@ export! {
         let state = state();
         let (found, region) = state.region_at(address).ok_or(sys::hipError_t_hipErrorNotFound)?;
         give(start, found).and(give(len, region.backing.len))
+    }
+
+    failable hipMemGetHandleForAddressRange(out: *mut i32, start: usize, len: usize, kind: u32, flags: u64) {
+        require(kind == 1 && flags == 0, INVALID_VALUE)?;
+        let state = state();
+        let (found, region) = state.region_at(start).ok_or(INVALID_VALUE)?;
+        assert!(found == start && len <= region.backing.len, "a dma-buf is a whole allocation");
+        give(out, region.backing.file.try_clone().unwrap().into_raw_fd())
     }
 
     failable hipPointerGetAttributes(out: *mut sys::hipPointerAttribute_t, address: usize) {

@@ -13,7 +13,7 @@ use crate::Rings;
 /// Small values are placed in blocks of this size.
 const BLOCK_BYTES: usize = 256 << 10;
 /// GPU drivers give an allocation of such units pages of its own, as a dma-buf needs.
-const GPU_UNIT: usize = 2 << 20;
+pub(super) const GPU_UNIT: usize = 2 << 20;
 
 /// Whole pages of zeroed host memory.
 pub(super) struct Pages(*mut u8, Layout);

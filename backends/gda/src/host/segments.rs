@@ -6,6 +6,7 @@ use std::sync::Arc;
 use oxshmem_gpu::Gpu;
 use oxshmem_verbs::{Access, Port, Region};
 
+use super::callers::GPU_UNIT;
 use super::{DMA_BUF, Error};
 use crate::{Place, Segment};
 
@@ -28,11 +29,15 @@ impl Registrar {
     ) -> Result<Region, Error> {
         // SAFETY: the caller's promise.
         let by_address = || Ok::<_, Error>(unsafe { self.port.register(memory, access) }?);
-        let Some(gpu) = gpu else { return by_address() };
+        // A user's short buffer may share its dma-buf with others, at an offset that HIP does not tell.
+        let may_be_shared = access == Access::Local && memory.len() < GPU_UNIT;
+        let Some(gpu) = gpu.filter(|_| !may_be_shared) else { return by_address() };
         let as_dma_buf = || {
-            let file = gpu.export_dma_buf(memory.cast(), memory.len())?;
+            let (file, offset) = gpu.export_dma_buf(memory.cast(), memory.len())?;
             // SAFETY: the caller's promise. The kernel keeps the buffer once the file is closed.
-            Ok::<_, Error>(unsafe { self.port.register_dma_buf(memory, access, file.as_fd()) }?)
+            Ok::<_, Error>(unsafe {
+                self.port.register_dma_buf(memory, access, file.as_fd(), offset as u64)
+            }?)
         };
         let outcome = match self.dma_buf {
             Some(true) => as_dma_buf().map_err(|error| format!("{DMA_BUF} is on, and {error}")),

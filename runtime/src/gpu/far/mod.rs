@@ -12,28 +12,53 @@ use oxshmem_core::{Atomic, AtomicOp, Completion, Fault, Sym, Thread, Transport};
 use oxshmem_gpu::{Buffer, HostBuffer, Place};
 use oxshmem_kernels::LINK_ADDRESS;
 use oxshmem_ro::ring::{Link, Sharing};
-use oxshmem_ro::{Flow, Relay, Ro};
+use oxshmem_ro::{Flow, Relay};
 use pipeline::Pipeline;
 use space::GpuSpace;
 
 use super::engine::Engine;
 use super::{Gpu, GpuWorld, Shared, everywhere};
+use crate::route::far::Far as Via;
 use crate::{Error, Result};
 
 const SHARING: Sharing =
     Sharing { threads: cfg!(feature = "threads"), workgroups: cfg!(feature = "shared-ctx") };
 
 pub(super) struct Far {
-    // Dropped before the memory that it reads.
-    relay: Relay,
-    ro: Ro,
+    kernels: Kernels,
+    /// What host calls go by.
+    via: Via,
     /// For host calls whose local buffer is on the GPU.
     pipeline: Mutex<Pipeline>,
-    _queues: HostBuffer,
-    link: Buffer,
+}
+
+/// What carries the kernels' traffic.
+enum Kernels {
+    Relayed {
+        // Dropped before the memory that it reads.
+        relay: Relay,
+        _queues: HostBuffer,
+        link: Buffer,
+    },
+    #[cfg(feature = "gda")]
+    Direct(std::sync::Arc<oxshmem_gda::host::Endpoint>),
 }
 
 impl Far {
+    /// Has host calls go through `endpoint`, which serves this PE's heap. Collective.
+    #[cfg(feature = "gda")]
+    pub(super) fn adopt(
+        engine: &Engine,
+        endpoint: std::sync::Arc<oxshmem_gda::host::Endpoint>,
+    ) -> Result<()> {
+        let pipeline = Pipeline::new(&engine.gpu).map_err(Error::from);
+        let pipeline = everywhere(&*engine.world.bootstrap, pipeline)?.into();
+        // SAFETY: this value keeps the endpoint.
+        let via = Via::Gda(unsafe { endpoint.transport() });
+        _ = engine.far.set(Self { kernels: Kernels::Direct(endpoint), via, pipeline });
+        Ok(())
+    }
+
     /// Serves this PE's heap until its world ends, and connects its kernels. Collective.
     pub(super) fn connect(gpu: &Gpu, Shared { stream, device, host, .. }: &Shared) -> Result<()> {
         let engine = &*host.transport().engine;
@@ -75,18 +100,23 @@ impl Far {
             )
         };
         let relay = everywhere(job, relay.map_err(Error::from))?;
-        _ = engine.far.set(Self { relay, ro, pipeline, _queues: queues, link });
+        let kernels = Kernels::Relayed { relay, _queues: queues, link };
+        _ = engine.far.set(Self { kernels, via: Via::Ro(ro), pipeline });
         Ok(())
     }
 
     /// Completes what kernels have sent so far.
     pub(super) fn complete_kernels(&self, engine: &Engine) -> Result<(), Fault> {
-        let mut link = MaybeUninit::<Link>::uninit();
-        let copy = link.as_mut_ptr().cast();
-        // SAFETY: the buffer holds a link, and lanes change only whole words of it.
-        unsafe {
-            engine.copy(copy, self.link.as_ptr(), size_of::<Link>(), copy)?;
-            self.relay.quiet(link.assume_init_ref())
+        match &self.kernels {
+            // SAFETY: the buffer holds a link, and lanes change only whole words of it.
+            Kernels::Relayed { relay, link, .. } => unsafe {
+                let mut copy = MaybeUninit::<Link>::uninit();
+                let to = copy.as_mut_ptr().cast();
+                engine.copy(to, link.as_ptr(), size_of::<Link>(), to)?;
+                relay.quiet(copy.assume_init_ref())
+            },
+            #[cfg(feature = "gda")]
+            Kernels::Direct(endpoint) => endpoint.complete_kernels(),
         }
     }
 
@@ -102,16 +132,17 @@ impl Far {
         local: *mut [u8],
         pe: u32,
     ) -> Result<(), Fault> {
-        let (ro, now) = (self.ro, Completion::Blocking);
+        let (via, now) = (self.via, Completion::Blocking);
         // SAFETY: the caller's promise, and each call is done with its piece when it returns.
         let mut carry = |start: usize, piece: *mut [u8]| unsafe {
             match flow {
-                Flow::Out => ro.put(Thread, remote.add(start), piece.cast(), piece.len(), pe, now),
-                Flow::In => ro.get(Thread, piece.cast(), remote.add(start), piece.len(), pe, now),
+                Flow::Out => via.put(Thread, remote.add(start), piece.cast(), piece.len(), pe, now),
+                Flow::In => via.get(Thread, piece.cast(), remote.add(start), piece.len(), pe, now),
             }
         };
         let carried = match engine.gpu.place_of(local.cast()) {
             _ if local.is_empty() => Ok(Ok(())),
+            _ if engine.nic_reaches(local) => Ok(carry(0, local)),
             // SAFETY: the caller's promise.
             Ok(Place::Device) => unsafe {
                 let mut pipeline = self.pipeline.lock().unwrap_or_else(PoisonError::into_inner);
@@ -120,7 +151,7 @@ impl Far {
             place => place.map(|_| carry(0, local)),
         };
         carried.map_err(|error| engine.fail(error))??;
-        if flow == Flow::Out { ro.quiet() } else { Ok(()) }
+        if flow == Flow::Out { via.quiet() } else { Ok(()) }
     }
 
     /// An atomic by the host. Unless `fetches`, the result means nothing.
@@ -137,11 +168,11 @@ impl Far {
         // SAFETY: the caller's promise.
         unsafe {
             if fetches {
-                return self.ro.atomic(word, op, pe);
+                return self.via.atomic(word, op, pe);
             }
-            self.ro.post_atomic(word, op, pe)?;
+            self.via.post_atomic(word, op, pe)?;
         }
-        self.ro.quiet().map(|()| W::truncate(0))
+        self.via.quiet().map(|()| W::truncate(0))
     }
 }
 
@@ -150,11 +181,37 @@ impl Engine {
     pub(super) fn far_from(&self, pe: u32) -> Option<&Far> {
         self.far.get().filter(|_| self.windows[pe as usize] == 0)
     }
+
+    /// The way of atomics to `pe`, if that is the network.
+    pub(super) fn far_for_atomics(&self, pe: u32) -> Option<&Far> {
+        self.far.get().filter(|far| far.via.carries_all_atomics()).or(self.far_from(pe))
+    }
+
+    /// The endpoint that serves this heap, if GDA does.
+    #[cfg(feature = "gda")]
+    pub(super) fn gda(&self) -> Option<&std::sync::Arc<oxshmem_gda::host::Endpoint>> {
+        match &self.far.get()?.kernels {
+            Kernels::Direct(endpoint) => Some(endpoint),
+            Kernels::Relayed { .. } => None,
+        }
+    }
+
+    /// Whether `local` is a part of this PE's heap that the NIC can use in place.
+    fn nic_reaches(&self, local: *mut [u8]) -> bool {
+        let offset = local.addr().wrapping_sub(self.windows[self.world.bootstrap.rank()]);
+        self.uses_gda()
+            && offset < self.memory.window().stride
+            && self.memory.holds(offset, local.len())
+    }
 }
 
 impl GpuWorld {
-    /// What kernels have sent through the network, if the job uses one for this heap.
+    /// What kernels have sent through reverse offload, if the job uses that for this heap.
     pub fn traffic(&self) -> Option<oxshmem_ro::Traffic> {
-        self.engine().far.get().map(|far| far.relay.traffic())
+        match &self.engine().far.get()?.kernels {
+            Kernels::Relayed { relay, .. } => Some(relay.traffic()),
+            #[cfg(feature = "gda")]
+            Kernels::Direct(_) => None,
+        }
     }
 }

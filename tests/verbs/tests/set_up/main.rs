@@ -2,6 +2,8 @@
 
 mod choice;
 mod failures;
+#[cfg(feature = "hip")]
+mod gpu;
 mod machine;
 #[path = "../../src/panel.rs"]
 mod panel;
