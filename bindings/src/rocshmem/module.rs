@@ -57,9 +57,10 @@ impl Tables {
             teams: memory.as_ptr().wrapping_add(size_of::<State>()).cast(),
             pool: memory.as_ptr().wrapping_add(pool_start).cast(),
             pool_size: pool_size as u32,
-            near: match gpu.is_networked() {
-                true => Near::only(gpu.shared_team().members(), gpu.device().my_pe()),
-                false => Near::ALL,
+            near: match Near::only(gpu.shared_team().members(), gpu.device().my_pe()) {
+                near if gpu.nic_carries_all_atomics() => near.without_atomics(),
+                near if gpu.is_networked() => near,
+                _ => Near::ALL,
             },
         };
         // SAFETY: the memory has room for both.
