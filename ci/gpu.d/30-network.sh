@@ -9,6 +9,7 @@ pack() {
     cargo test --no-run --message-format=json "${build[@]}" >"$messages"
     cp "$(grep -o '[^"]*/oxshmem-conformance-[^"/]*/out' "$messages" | tail -n 1)/conformance_ro.ptx" "$PACK"
     rm "$messages"
+    install ci/precompile "$PACK"
     cargo xtask install --prefix "$PACK/network" --features cuda
     cp -r tests/rocshmem "$PACK/network/tests"
 }
@@ -16,8 +17,7 @@ pack() {
 run() {
     local capability
     capability=$(nvidia-smi --query-gpu=compute_cap --format=csv,noheader --id=0)
-    # The driver would take minutes to compile the suite, on one core and in each test.
-    check 600 ptxas "-arch=sm_${capability/./}" --split-compile 0 conformance_ro.ptx -o conformance_ro.cubin
+    check 600 precompile conformance_ro.ptx "sm_${capability/./}" conformance_ro.cubin
     check 300 env SUITE_CUBIN="$PWD/conformance_ro.cubin" test-network --ignored --test-threads=1 --nocapture
     check 600 env PATH="$PWD/network/bin:$PATH" network/tests/network.sh
 }

@@ -50,7 +50,7 @@ impl Job {
     }
 }
 
-/// The driver takes minutes over the suite, so `SUITE_CUBIN` may name what `ptxas` made of it.
+/// The driver takes minutes over the suite, so `SUITE_CUBIN` may name what `ci/precompile` made of it.
 #[rstest]
 #[case::forced(Job::Forced(3))]
 #[case::two_nodes_of_two(Job::Unruly(&[0, 0, 1, 1]))]

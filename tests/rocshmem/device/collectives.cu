@@ -13,6 +13,8 @@
             if (round % 5 == 2) rocshmem_ctx_barrier##S(ROCSHMEM_CTX_DEFAULT, copy); \
             if (round % 5 == 3) rocshmem_sync_all##S();                         \
             if (round % 5 == 4) rocshmem_ctx_sync##S(ROCSHMEM_CTX_DEFAULT, ROCSHMEM_TEAM_SHARED); \
+            if (round % 5 == 4 && rocshmem_team_n_pes(ROCSHMEM_TEAM_SHARED) < rocshmem_n_pes()) \
+                rocshmem_ctx_sync##S(ROCSHMEM_CTX_DEFAULT, copy);               \
             CHECK(*word == round);                                              \
         }                                                                       \
     }
