@@ -146,8 +146,10 @@ impl Arguments {
         }
         if self.language == Language::Hip {
             flags.extend(["-fgpu-rdc", "--hip-link", "-l:librocshmem.a"].map(OsString::from));
+            flags.extend(network_libraries(&lib));
         } else if all_static || self.has(&[STATIC_LIBRARY]) {
             flags.push("-l:liboxshmem.a".into());
+            flags.extend(network_libraries(&lib));
         } else if self.language == Language::Cuda
             || lib.as_os_str().as_encoded_bytes().contains(&b',')
         {
@@ -160,6 +162,12 @@ impl Arguments {
         flags.extend(["-lpthread", "-ldl", "-lm"].map(OsString::from));
         flags
     }
+}
+
+/// What the static libraries need of MPI and libibverbs, if they were built with either.
+fn network_libraries(lib: &Path) -> Vec<OsString> {
+    let flags = std::fs::read_to_string(lib.join("oxshmem/network-libraries")).unwrap_or_default();
+    flags.split_whitespace().map(OsString::from).collect()
 }
 
 fn show(words: &[OsString]) -> ExitCode {

@@ -118,8 +118,10 @@ impl Build {
     /// Lays the tree out in the empty folder `tree`, from where it will move to `prefix`.
     fn stage(&self, tree: &Path, prefix: &Path) -> Result<()> {
         let Products { features, archive, program, generated, native } = self.compile()?;
+        let network = network_libraries(&native);
         let fill_in = |from: &Path, to: &Path| {
             let text = fs::read_to_string(from)?.replace("@API_LEVEL@", API_LEVEL);
+            let text = text.replace("@NETWORK_LIBRARIES@", &network);
             Ok(fs::write(to, text.replace("@VERSION@", VERSION).replace("@SONAME@", SONAME))?)
         };
         mirror(&generated.join("tree"), tree, &fill_in)?;
@@ -137,6 +139,18 @@ impl Build {
         library::link(&archive, &symbols, &native, &device, &tree.join("lib"))?;
         LINKS.iter().try_for_each(|(name, file)| Ok(symlink(file, tree.join(name))?))
     }
+}
+
+/// Those of the `native` flags that a program needs beside a static library, and no other has.
+fn network_libraries(native: &[String]) -> String {
+    // Build scripts also name folders of their own, which do not outlast the build.
+    let is_lasting =
+        |folder: &str| !Path::new(folder).starts_with(target()) && !folder.contains("/vendor/");
+    let is_wanted = |flag: &&str| match flag.strip_prefix("-L") {
+        Some(folder) => is_lasting(folder),
+        None => !["-lpthread", "-ldl", "-lm"].contains(flag),
+    };
+    native.iter().map(String::as_str).filter(is_wanted).collect::<Vec<_>>().join(" ")
 }
 
 /// Makes the folders of `from` under `to`, and calls `transfer` for each file.

@@ -14,7 +14,7 @@ add_library(oxshmem::oxshmem_static STATIC IMPORTED)
 set_target_properties(oxshmem::oxshmem_static PROPERTIES
   IMPORTED_LOCATION "${_oxshmem_prefix}/lib/liboxshmem.a"
   INTERFACE_INCLUDE_DIRECTORIES "${_oxshmem_prefix}/include"
-  INTERFACE_LINK_LIBRARIES "pthread;dl;m")
+  INTERFACE_LINK_LIBRARIES "@NETWORK_LIBRARIES@;pthread;dl;m")
 
 add_executable(oxshmem::oshrun IMPORTED)
 set_target_properties(oxshmem::oshrun PROPERTIES IMPORTED_LOCATION "${_oxshmem_prefix}/bin/oshrun")

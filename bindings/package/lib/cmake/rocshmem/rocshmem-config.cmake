@@ -12,7 +12,7 @@ set_target_properties(roc::rocshmem PROPERTIES
   INTERFACE_COMPILE_FEATURES cxx_std_17
   INTERFACE_COMPILE_OPTIONS "$<$<COMPILE_LANGUAGE:HIP>:-fgpu-rdc>"
   INTERFACE_LINK_OPTIONS "$<$<LINK_LANGUAGE:HIP>:-fgpu-rdc>"
-  INTERFACE_LINK_LIBRARIES "pthread;dl;m")
+  INTERFACE_LINK_LIBRARIES "@NETWORK_LIBRARIES@;pthread;dl;m")
 
 # Projects that compile HIP as C++, with hipcc or through hip::device.
 if(TARGET hip::device OR CMAKE_CXX_COMPILER MATCHES "hipcc$")
