@@ -99,6 +99,11 @@ impl Strand<'_> {
 
     /// Lets a call of `me` use the places. Each use is done by its return, or else by the next quiet.
     fn claim(&mut self, me: usize, uses: &[((usize, usize), Use, bool)]) {
+        self.order_earlier(me, uses);
+        self.record(me, uses);
+    }
+
+    fn order_earlier(&mut self, me: usize, uses: &[((usize, usize), Use, bool)]) {
         for &(place, how, _) in uses {
             for index in 0..self.accesses.len() {
                 let earlier = &self.accesses[index];
@@ -108,6 +113,9 @@ impl Strand<'_> {
                 }
             }
         }
+    }
+
+    fn record(&mut self, me: usize, uses: &[((usize, usize), Use, bool)]) {
         for &(place, how, is_done) in uses {
             self.accesses.retain(|earlier| how == Use::Reads || earlier.place != place);
             let is_known = (0..self.program.n_pes).map(|pe| is_done && pe == me).collect();
@@ -200,9 +208,11 @@ impl Strand<'_> {
 
     fn collective(&mut self) {
         let (team, (to, from)) = (self.program.any_team(), self.two_buffers());
-        for pe in self.program.teams(team).concat() {
-            self.claim(pe, &[((pe, from), Use::Reads, true), ((pe, to), Use::Writes, true)]);
-        }
+        let members = self.program.teams(team).concat();
+        let uses = |pe| [((pe, from), Use::Reads, true), ((pe, to), Use::Writes, true)];
+        // What is put before the call for one member must not count as following it on another.
+        members.iter().for_each(|&pe| self.order_earlier(pe, &uses(pe)));
+        members.iter().for_each(|&pe| self.record(pe, &uses(pe)));
         let (form, reduction) = (self.program.rng.u8(..7), self.program.pick(&INTEGER_REDUCTIONS));
         // Each buffer has room for this many of the count.
         let (times, size) = match form {
