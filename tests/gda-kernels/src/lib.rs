@@ -30,8 +30,8 @@ unsafe extern "gpu-kernel" fn mingle(device: Device, words: Sym<u64>, lanes: usi
     let (pe, name) = (lane() as u32 % device.n_pes(), device.my_pe() as usize * lanes + lane());
     let sent: [u64; 12] = core::array::from_fn(|index| (12 * name + index) as u64);
     let (mut back, part) = ([0; 12], words.add(3 + 12 * name));
-    // SAFETY: the test has 3 words, and 12 for each lane of the job.
     let mut run = || -> Result<()> {
+        // SAFETY: the test has 3 words, and 12 for each lane of the job.
         unsafe {
             device.put_signal(Thread, part, sent.as_ptr(), 12, Signal::add(words, 1), pe)?;
             device.quiet(Thread)?;
