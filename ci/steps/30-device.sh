@@ -2,7 +2,11 @@
 # Device code is compiled and inspected here; ci/gpu runs it.
 need_debian clang-22 llvm-22
 need_ptxas
-cargo xtask device-check
+if $FULL; then
+    cargo xtask device-check
+else
+    cargo xtask device-check cli/kernels tests/gda-kernels --targets sm_90,gfx942
+fi
 cargo test -p oxshmem-build -- --include-ignored
 cargo test -p oxshmem-gpu --features cuda
 

@@ -22,7 +22,7 @@
 //!
 //! | Variable | Meaning |
 //! |---|---|
-//! | `OXSHMEM_GPU_TARGETS` | Architectures, such as `sm_90,gfx942`; replaces the build script's choice |
+//! | `OXSHMEM_GPU_TARGETS` | Architectures, such as `sm_90,gfx942`; replaces the build script's choice. `none` compiles nothing |
 //! | `RUST_SRC_PATH` | The `rust-src` component, if the toolchain lacks it |
 //! | `CLANG` | The clang that assembles the support code for AMD targets |
 

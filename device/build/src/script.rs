@@ -21,6 +21,9 @@ pub(crate) fn run(kernels: &Kernels) -> Result<(), Error> {
     let setting = env::var_os("OXSHMEM_GPU_TARGETS").unwrap_or_default();
     let mut targets = Vec::new();
     for list in [&setting.to_string_lossy(), kernels.targets.join(",").as_str(), DEFAULT_TARGET] {
+        if list.trim().eq_ignore_ascii_case("none") {
+            break;
+        }
         if targets.is_empty() {
             targets = Target::plan(list)?;
         }
