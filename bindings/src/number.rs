@@ -8,6 +8,10 @@ use oxshmem_core::Arithmetic;
 /// Any element of 16 bytes that is only moved.
 pub type Bits128 = [u64; 2];
 
+/// As C returns it.
+#[repr(C)]
+struct Words(Bits128);
+
 /// A type whose arithmetic is in `wide.c`.
 macro_rules! wide {
     ($name:ident, $add:ident, $multiply:ident, $less:ident, $equal:ident) => {
@@ -16,8 +20,8 @@ macro_rules! wide {
         pub struct $name(Bits128);
 
         unsafe extern "C" {
-            safe fn $add(a: &mut $name, b: &$name);
-            safe fn $multiply(a: &mut $name, b: &$name);
+            safe fn $add(a: &$name, b: &$name) -> Words;
+            safe fn $multiply(a: &$name, b: &$name) -> Words;
             safe fn $less(a: &$name, b: &$name) -> bool;
             safe fn $equal(a: &$name, b: &$name) -> bool;
         }
@@ -28,14 +32,12 @@ macro_rules! wide {
         unsafe impl Pod for $name {}
 
         impl Arithmetic for $name {
-            fn plus(mut self, other: Self) -> Self {
-                $add(&mut self, &other);
-                self
+            fn plus(self, other: Self) -> Self {
+                Self($add(&self, &other).0)
             }
 
-            fn times(mut self, other: Self) -> Self {
-                $multiply(&mut self, &other);
-                self
+            fn times(self, other: Self) -> Self {
+                Self($multiply(&self, &other).0)
             }
         }
 

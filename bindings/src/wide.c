@@ -8,9 +8,24 @@ typedef long double quad;
 typedef __float128 quad;
 #endif
 
+/* x87 stores 10 bytes, and a load that reached past them would wait for the store to retire. */
+#if LDBL_MANT_DIG == 64
+typedef uint16_t long_double_rest;
+#else
+typedef uint64_t long_double_rest;
+#endif
+typedef uint64_t quad_rest;
+typedef struct { uint64_t first, rest; } words;
+
+#define OPERATION(name, type, operation, sign) \
+    words oxshmem_##name##_##operation(const type *a, const type *b) { \
+        volatile union { type value; struct { uint64_t first; name##_rest rest; }; } result; \
+        result.value = *a sign *b; \
+        return (words){result.first, result.rest}; \
+    }
 #define ARITHMETIC(name, type) \
-    void oxshmem_##name##_add(type *a, const type *b) { *a += *b; } \
-    void oxshmem_##name##_multiply(type *a, const type *b) { *a *= *b; } \
+    OPERATION(name, type, add, +) \
+    OPERATION(name, type, multiply, *) \
     _Bool oxshmem_##name##_less(const type *a, const type *b) { return *a < *b; } \
     _Bool oxshmem_##name##_equal(const type *a, const type *b) { return *a == *b; }
 ARITHMETIC(long_double, long double)
