@@ -20,7 +20,9 @@
 #include <shmem.h>
 #endif
 
+#ifndef HAVE_TEAMS /* -DHAVE_TEAMS=0 times active sets on any library */
 #define HAVE_TEAMS (SHMEM_MAJOR_VERSION * 100 + SHMEM_MINOR_VERSION >= 105)
+#endif
 enum { BATCHES = 5, SLOW_BATCHES = 3, SLOTS = 1024, PAGE = 4096, THREADS = 2 };
 static const double BATCH_NS = 1e6, SLOW_NS = 20e6;
 

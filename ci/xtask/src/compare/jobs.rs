@@ -11,6 +11,7 @@ use crate::project::{output, root, tool};
 
 pub const OURS: &str = "oxshmem";
 pub const STATIC: &str = "oxshmem, static";
+pub const ACTIVE_SETS: &str = "oxshmem, active sets";
 pub const RUST: &str = "oxshmem, Rust";
 pub const FORTRAN: &str = "oxshmem, Fortran";
 pub const CXX: &str = "oxshmem, C++";
@@ -85,7 +86,8 @@ struct Source {
 
 const BENCH: Source = Source { path: "benches/shmem_bench.c", heap_mib: 256 };
 const SWEEP: Source = Source { path: "benches/sweep.c", heap_mib: 64 };
-const LONG_SWEEP: Source = Source { heap_mib: 700, ..SWEEP };
+/// OSHMEM rounds each block up to a power of two.
+const LONG_SWEEP: Source = Source { heap_mib: 1300, ..SWEEP };
 const FORTRAN_SWEEP: Source = Source { path: "benches/sweep.f90", ..SWEEP };
 const SORT: Source = Source { path: "examples/bucket_sort.c", heap_mib: 64 };
 
@@ -168,6 +170,7 @@ impl Programs {
                     &reductions(|name| !is_narrow(name) && name != "uchar"),
                 );
                 SHAPES.iter().for_each(|(n_pes, cases)| add(SWEEP, &[OURS, OSHMEM], *n_pes, cases));
+                add(SWEEP, &[ACTIVE_SETS], SHAPES[1].0, SHAPES[1].1);
             }
             Part::Crowded => {
                 CROWDS
@@ -211,6 +214,7 @@ impl Programs {
         };
         let flags = match label {
             STATIC => "-static-liboxshmem",
+            ACTIVE_SETS => "-DHAVE_TEAMS=0",
             MPI => "-Ibenches/mpi",
             PLAIN | PLAIN_SHARED => "-Ibenches/plain -fno-plt",
             CXX => "-std=c++17 -DROCSHMEM_HOST -x c++",

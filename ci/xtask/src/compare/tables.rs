@@ -125,8 +125,8 @@ fn with_pes(case: &Case) -> String {
 
 fn shapes(samples: &Samples) -> Option<String> {
     let cases = SHAPES.into_iter().flat_map(|(n_pes, list)| listed(n_pes, list));
-    let row = |case| samples.contest(with_pes(&case), &case, &[OURS], &[OSHMEM]);
-    markdown(&[&["Case", OURS, OSHMEM, "OSHMEM / oxshmem"]], cases.map(row))
+    let labels = [OURS, ACTIVE_SETS, OSHMEM];
+    markdown(&[&["Case"], &labels], cases.map(|case| samples.row(with_pes(&case), &case, &labels)))
 }
 
 fn crowded(samples: &Samples) -> Option<String> {
