@@ -1,6 +1,8 @@
 //! The deprecated collectives, on a set of PEs that their arguments describe.
 
+use std::collections::BTreeMap;
 use std::mem::MaybeUninit;
+use std::sync::{Mutex, PoisonError};
 
 use oxshmem_core::{Element, Operator, PeSet, RootDest, Team};
 
@@ -20,6 +22,24 @@ struct ActiveSet {
     sync_array: *mut i64,
 }
 
+/// Each active set that this PE has used, and its team if it got a channel. Every member of a set
+/// makes its first call together, so they all have the same entry.
+#[derive(Default)]
+pub struct Adopted(Mutex<BTreeMap<u64, Option<Team>>>);
+
+impl Adopted {
+    /// The fastest team with the members of `set`.
+    ///
+    /// # Safety
+    /// Every member is starting a collective of `set`, and no other thread is in the library.
+    unsafe fn team(&self, set: Team, call: Call) -> Team {
+        let mut sets = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        // SAFETY: the caller's promise.
+        let adopt = || call.expect(unsafe { state::session(call).world.adopt_active_set(&set) });
+        sets.entry(set.members().to_bits()).or_insert_with(adopt).unwrap_or(set)
+    }
+}
+
 /// Room for a team that lasts one call.
 #[repr(C, align(16))]
 struct Scratch {
@@ -31,7 +51,7 @@ impl ActiveSet {
     #[inline(always)]
     fn team(self, scratch: &mut MaybeUninit<Scratch>, call: Call) -> &Team {
         let is_world = (self.start, self.log_stride, self.size as u32) == (0, 0, state::n_pes());
-        // The world's team is faster, but threads tell their collectives apart by their `pSync`.
+        // A team with a channel is faster, but threads tell their collectives apart by their `pSync`.
         if is_world && state::thread_level() != THREAD_MULTIPLE {
             state::world_team(call)
         } else {
@@ -58,14 +78,18 @@ impl ActiveSet {
         let sync_array = sync_array.cast::<u32>();
         sync_array.check_alignment(call);
         let scratch = scratch.as_mut_ptr();
-        // SAFETY: both fields lie in the scratch, and the team is written before it is read.
+        // SAFETY: both fields lie in the scratch, and the team is written before it is read. All
+        // members make this call.
         unsafe {
-            let team = Team::over_sync_array(
+            let mut team = Team::over_sync_array(
                 members,
                 rank,
                 sync_array.many(SYNC_WORDS, call),
                 &raw mut (*scratch).work,
             );
+            if state::thread_level() != THREAD_MULTIPLE {
+                team = state::session(call).active_sets.team(team, call);
+            }
             (&raw mut (*scratch).team).write(team);
             &(*scratch).team
         }

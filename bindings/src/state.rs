@@ -10,6 +10,7 @@ use oxshmem::raw::{Image, Near, RawContext, RawTeam, Statics};
 use oxshmem_bootstrap::Ticker;
 use oxshmem_core::Sym;
 
+use crate::active_set::Adopted;
 use crate::address::Region;
 use crate::call::Call;
 use crate::constants::THREAD_SINGLE;
@@ -39,6 +40,7 @@ pub struct Session {
     pub world: World,
     /// Each run of variables, without the gaps.
     pub variables: Vec<Region>,
+    pub active_sets: Adopted,
     statics: Statics,
     _guard: Option<Ticker>,
 }
@@ -145,7 +147,8 @@ pub unsafe fn open(world: World, image: &Image, statics: Statics, _guard: Option
     // SAFETY: the caller's promise.
     unsafe {
         *HOT.0.get() = hot;
-        *SESSION.0.get() = Some(Session { world, variables, statics, _guard });
+        *SESSION.0.get() =
+            Some(Session { world, variables, active_sets: Adopted::default(), statics, _guard });
     }
     THREAD_LEVEL.store(THREAD_SINGLE, Relaxed);
     N_PES.store(n_pes, Release);

@@ -61,7 +61,7 @@ pub use pe_set::{MAX_PES, PeSet};
 pub use rma::{Signal, SignalOp, Strides};
 pub use stall::Awaited;
 pub use sym::Sym;
-pub use team::{ChannelLayout, Channels, MAX_TEAMS, SplitError, Team};
+pub use team::{ADOPTED_SETS, ChannelLayout, Channels, MAX_TEAMS, SplitError, Team};
 pub use transport::{Completion, Transport};
 pub use wait::{Cmp, Operand, WaitSet};
 pub use watch::Watch;

@@ -67,7 +67,7 @@ impl PeSet {
     }
 
     /// One word that differs between any two sets.
-    pub(crate) fn to_bits(self) -> u64 {
+    pub fn to_bits(self) -> u64 {
         u64::from(self.start) | u64::from(self.pe(self.size - 1)) << 21 | u64::from(self.size) << 42
     }
 }

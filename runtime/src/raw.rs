@@ -84,6 +84,15 @@ impl World {
         Ok(moved)
     }
 
+    /// A faster team with the members of the active set `set`, unless its members have too many.
+    ///
+    /// # Safety
+    /// This is a collective of `set`, and no other thread of this PE is in it.
+    pub unsafe fn adopt_active_set(&self, set: &RawTeam) -> Result<Option<RawTeam>> {
+        // SAFETY: the caller's promise; a window has the channels.
+        Ok(unsafe { self.shared.channels.adopt(&self.raw, set) }?)
+    }
+
     /// The offsets of the window that the host heap covers at present.
     pub fn heap_extent(&self) -> Range<usize> {
         self.heap.books().committed()

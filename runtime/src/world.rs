@@ -7,7 +7,7 @@ use std::{panic, thread};
 use oxshmem_bootstrap::Bootstrap;
 use oxshmem_core::stall::Enrolment;
 use oxshmem_core::{
-    Cause, ChannelLayout, Channels, Fault, MAX_TEAMS, PeSet, Sym, Transport, Watch,
+    ADOPTED_SETS, Cause, ChannelLayout, Channels, Fault, MAX_TEAMS, PeSet, Sym, Transport, Watch,
 };
 use oxshmem_heap::{Memory, Window};
 use oxshmem_heap_host::HostMemory;
@@ -21,7 +21,7 @@ use crate::settings::{self, HOST_HEAP_SIZE};
 use crate::{Context, Element, Error, Lock, Result, Settings, SymVec, Team};
 
 /// A window starts with every team's channel. Only those in use take memory.
-pub(crate) const CHANNELS_BYTES: usize = MAX_TEAMS * ChannelLayout::HOST.bytes();
+pub(crate) const CHANNELS_BYTES: usize = (MAX_TEAMS + ADOPTED_SETS) * ChannelLayout::HOST.bytes();
 pub(crate) const WORLD_CHANNEL: usize = 0;
 pub(crate) const SHARED_CHANNEL: usize = 1;
 

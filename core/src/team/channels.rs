@@ -53,6 +53,7 @@ pub struct Channels {
     first: Sym<u8>,
     layout: ChannelLayout,
     used: [AtomicU64; BITMAP_WORDS],
+    pub(super) adopted: AtomicU64,
 }
 
 impl Channels {
@@ -62,7 +63,7 @@ impl Channels {
         let used = core::array::from_fn(|word| {
             AtomicU64::new(if word == 0 { (1 << predefined) - 1 } else { 0 })
         });
-        Self { first, layout, used }
+        Self { first, layout, used, adopted: AtomicU64::new(0) }
     }
 
     /// The team of `members` on channel `index`, if this PE is a member.

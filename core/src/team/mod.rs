@@ -1,10 +1,12 @@
 //! Teams, and the two ways in which their members meet.
 
+mod adoption;
 mod by_nodes;
 mod channels;
 mod mailbox;
 mod sync_array;
 
+pub use adoption::ADOPTED_SETS;
 pub use channels::{Channels, MAX_TEAMS, SplitError};
 pub(crate) use mailbox::{
     LINE_WORDS, Mailbox, PIECE_BYTES, RADIX, THREAD_LETTER_BYTES, Tag, flagged, read_unit,

@@ -1,5 +1,7 @@
 //! Making, using and dropping teams.
 
+use oxshmem::raw::RawTeam;
+use oxshmem::raw::core::{ADOPTED_SETS, Thread};
 use oxshmem::{MAX_TEAMS, Result, Sum, Team, World};
 
 use crate::{job, message};
@@ -112,6 +114,36 @@ fn threads_split_and_use_their_own_teams_at_once() {
                 });
             }
         });
+        world.finalize()
+    })
+    .unwrap();
+}
+
+#[test]
+fn active_sets_get_channels_until_a_member_has_none() {
+    job(3, |world| {
+        let (me, values) = (world.my_pe() as u32, world.alloc::<u32>(1)?);
+        let sync_arrays = world.alloc_from(&[u32::MAX; 8])?;
+        let mut adopted = [0; 2];
+        for first in [0; 40].into_iter().chain([1; 40]) {
+            let members = world.team().raw().members().subset(first, 1, 2).unwrap();
+            let Some(rank) = members.rank_of(me) else { continue };
+            let sync_array = world.sym(&sync_arrays)?.add(4 * first as usize);
+            let set = RawTeam::over_sync_array(members, rank, sync_array, &mut [][..]);
+            // SAFETY: both members make each call, and are mapped, so they need no work area.
+            unsafe {
+                let Some(team) = world.adopt_active_set(&set)? else { continue };
+                values.write(&[me + 10])?;
+                let value = world.sym(&values)?;
+                world.raw().reduce(Thread, &team, Sum, value, value, 1)?;
+            }
+            assert_eq!(values.to_vec(), [21 + 2 * first as u32]);
+            adopted[first as usize] += 1;
+        }
+        world.barrier_all()?;
+        let rest = ADOPTED_SETS - 40;
+        assert_eq!(adopted, [[40, 0], [40, rest], [0, rest]][me as usize]);
+        assert_eq!(sync_arrays.to_vec(), [u32::MAX; 8]);
         world.finalize()
     })
     .unwrap();

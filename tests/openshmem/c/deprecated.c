@@ -51,6 +51,10 @@ int main(void) {
     int i;
     for (i = 0; i < SHMEM_SYNC_SIZE; i++) sync_array[i] = _SHMEM_SYNC_VALUE;
     sync_array[SHMEM_SYNC_SIZE] = work[_SHMEM_REDUCE_MIN_WRKDATA_SIZE] = GUARD;
+#ifdef WITH_THREADS
+    /* Active sets then meet through their sync arrays. */
+    shmem_init_thread(SHMEM_THREAD_MULTIPLE, &i);
+#endif
     start_pes(0);
     start_pes(0);
 

@@ -22,6 +22,8 @@ fn every_type_and_spelling_works(
 
 #[rstest]
 #[case::deprecated("oshcc -std=c89 -D__func__=__FILE__", "c/deprecated.c")]
+#[case::deprecated_with_threads("oshcc -DWITH_THREADS", "c/deprecated.c")]
+#[case::bucket_sort("oshcc -O2 -std=c99 -pedantic", "../../examples/bucket_sort.c")]
 #[case::teams("oshcc -std=c99 -pedantic", "c/teams.c")]
 #[case::lifecycle("oshcc", "c/lifecycle.c")]
 #[case::threads("oshcc -O2 -pthread", "c/threads.c")]
