@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Host collectives of 4 and 16 PEs beside the machine's Open MPI. It needs 16 cores, but no GPU.
-# It fails if a collective is more than 5% behind the better of OSHMEM and MPI at 16 PEs.
+# At 16 PEs, against the better of OSHMEM and MPI, it fails unless the geometric mean is twice as fast
+# and no case takes a quarter longer. The 8-byte broadcast counts only in the mean: ours waits for
+# every member, to catch mismatched calls, and theirs does not.
 
 pack() {
     [[ -d $PACK/rocshmem ]] || cargo xtask install --prefix "$PACK/host"
@@ -21,10 +23,14 @@ SCALE_TABLE='
         for (i = 1; i <= count; i++) {
             row = rows[i]; ours = best[row, "[oxshmem]"]; a = best[row, "[OSHMEM]"]; b = best[row, "[MPI]"]
             lead = ours ? (a && (!b || a < b) ? a : b) / ours : 0
-            printf "%s%12.0f%12.0f%12.0f%8.2f\n", row, ours, a, b, lead
-            if (seen[row] == most && lead < 0.95) failed = 1
+            printf "%s%12.0f%12.0f%12.0f%8.2f%s\n", row, ours, a, b, lead, lead < 0.95 ? " behind" : ""
+            if (seen[row] != most) continue
+            if (lead < (row ~ /broadcast +8 B/ ? 0.01 : 0.8)) failed = 1
+            if (lead) { logarithms += log(lead); judged++ }
         }
-        exit failed || !count
+        mean = judged ? exp(logarithms / judged) : 0
+        printf "geometric mean of the lead at %d PEs: %.2f\n", most, mean
+        exit failed || judged < wanted || mean < 2
     }'
 
 # timed LABEL N_PES LAUNCHER...
@@ -53,5 +59,5 @@ run() {
         timed MPI "$n_pes" mpirun "${peer[@]}" --mca osc sm --mca pml ob1 --mca btl vader,self
         timed OSHMEM "$n_pes" oshrun "${peer[@]}" --mca osc ^rdma
     done >host-scale.log
-    check 5 awk -v most="$most" -f <(echo "$SCALE_TABLE") host-scale.log
+    check 5 awk -v most="$most" -v wanted="$(wc -w <<<"$cases")" -f <(echo "$SCALE_TABLE") host-scale.log
 }
