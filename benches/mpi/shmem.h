@@ -15,7 +15,7 @@ static size_t heap_bytes, heap_used;
 #define AT(address, pe) pe, (const char *)(address) - heap
 
 static inline void shmem_init_thread(int level, int *provided) {
-    const char *size = getenv("SHMEM_SYMMETRIC_SIZE"); /* a number and M */
+    const char *size = getenv("SHMEM_SYMMETRIC_HEAP_SIZE"); /* as OSHMEM reads it: a number and M */
     heap_bytes = (size ? strtoul(size, NULL, 10) : 256) << 20;
     MPI_Init_thread(NULL, NULL, level, provided);
     MPI_Win_allocate(heap_bytes, 1, MPI_INFO_NULL, MPI_COMM_WORLD, &heap, &window);

@@ -45,7 +45,7 @@ run() {
     local tree=host most=${SCALE_PES:-16} deadline=$((SECONDS + 24)) n_pes
     local cases="barrier:0 broadcast:8 broadcast:1048576 allreduce:8 allreduce:65536 allreduce:4194304
         fcollect:8 fcollect:65536 alltoall:8 alltoall:65536"
-    local peer=(--allow-run-as-root --oversubscribe --use-hwthread-cpus --mca oob_tcp_if_include lo -x SHMEM_SYMMETRIC_SIZE=32M)
+    local peer=(--allow-run-as-root --oversubscribe --use-hwthread-cpus --mca oob_tcp_if_include lo -x SHMEM_SYMMETRIC_HEAP_SIZE=64M)
     ((most <= $(nproc))) || peer+=(--bind-to none --mca mpi_yield_when_idle 1)
     [[ -d $tree ]] || tree=rocshmem
     "$tree/bin/oshcc" -O2 -pthread sweep.c -o sweep-oxshmem &

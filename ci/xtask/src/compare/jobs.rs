@@ -85,11 +85,11 @@ struct Source {
 }
 
 const BENCH: Source = Source { path: "benches/shmem_bench.c", heap_mib: 256 };
-const SWEEP: Source = Source { path: "benches/sweep.c", heap_mib: 64 };
+const SWEEP: Source = Source { path: "benches/sweep.c", heap_mib: 256 };
 /// OSHMEM rounds each block up to a power of two.
 const LONG_SWEEP: Source = Source { heap_mib: 1300, ..SWEEP };
 const FORTRAN_SWEEP: Source = Source { path: "benches/sweep.f90", ..SWEEP };
-const SORT: Source = Source { path: "examples/bucket_sort.c", heap_mib: 64 };
+const SORT: Source = Source { path: "examples/bucket_sort.c", heap_mib: 256 };
 
 pub struct Programs {
     ours: PathBuf,
@@ -244,7 +244,7 @@ impl Programs {
             _ => "",
         };
         let theirs = |name: &str, flags: &[&str]| {
-            let variables = format!("{AS_ROOT} SHMEM_SYMMETRIC_SIZE={}M", source.heap_mib);
+            let variables = format!("{AS_ROOT} SHMEM_SYMMETRIC_HEAP_SIZE={}M", source.heap_mib);
             (
                 variables,
                 self.open_mpi.join("bin").join(name),
