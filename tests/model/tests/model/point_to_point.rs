@@ -84,6 +84,7 @@ fn a_quiet_completes_a_put_before_a_later_get() {
     });
 }
 
+/// Of 16 bytes: for 8, a GPU first polls many times with no pause, and the model tries each count.
 #[test]
 fn a_message_is_whole_without_a_fence_and_a_reply_frees_its_slot() {
     check(&[], || {
@@ -92,11 +93,11 @@ fn a_message_is_whole_without_a_fence_and_a_reply_frees_its_slot() {
             (1..=2).try_for_each(|round| unsafe {
                 let (payload, inbox) = (pe.context.local(DATA), pe.context.local(SEEN));
                 pe.store(DATA, u64::from(round) * 0x1_0000_0001);
-                let send = || pe.context.send(Thread, FLAG, payload, 1, round, 1 - pe.me);
+                let send = || pe.context.send(Thread, FLAG, payload, 2, round, 1 - pe.me);
                 if pe.me == 0 {
                     send()?;
                 }
-                pe.context.receive(Thread, inbox, FLAG, 1, round)?;
+                pe.context.receive(Thread, inbox, FLAG, 2, round)?;
                 pe.require(SEEN, pe.load(DATA));
                 if pe.me == 0 { Ok(()) } else { send() }
             })
