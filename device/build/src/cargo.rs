@@ -86,6 +86,8 @@ pub(crate) fn build(
     cargo.args(features.iter().map(|feature| format!("--features={feature}")));
     cargo.args((!kernels.default_features).then_some("--no-default-features"));
     cargo.arg("--").args(rustc_flags).arg(emit("llvm-bc", &bitcode));
+    // Only the IR is used, so the archive gets bitcode instead of minutes of AMD code generation.
+    cargo.args((target.vendor() == Vendor::Amd).then_some("-Clinker-plugin-lto"));
     cargo.arg(emit(if target.vendor() == Vendor::Nvidia { "asm" } else { "llvm-ir" }, &text));
     let messages = error::run(&mut cargo).map_err(|error| blame_sources(error, toolchain))?;
 
