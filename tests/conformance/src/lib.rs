@@ -21,6 +21,6 @@ pub use program::Program;
 pub use runner::{Stage, on_host, on_host_threads, settings};
 #[cfg(feature = "cpu")]
 pub use scope::check_backend;
-pub use scope::{Scope, programs};
+pub use scope::{Scope, programs, repeated, run_without_fences};
 #[cfg(feature = "ro")]
 pub use unruly::Unruly;

@@ -54,6 +54,25 @@ pub fn check_backend(
     Ok(())
 }
 
+/// Twenty differently seeded programs of one case, for 3 PEs.
+pub fn repeated(case: &str) -> Vec<(&'static str, Program)> {
+    (0..20).flat_map(|run| programs(&run.to_string(), 3, |name| name == case)).collect()
+}
+
+/// Runs `programs` by one thread and leaves their fences out, to show that the suite then fails.
+pub fn run_without_fences(
+    world: &World,
+    context: &Context<impl Transport>,
+    programs: &[(&str, Program)],
+) -> Result<()> {
+    on_host(world, programs, |arena, teams, steps| {
+        let unfenced: Vec<_> =
+            steps.iter().copied().filter(|it| !matches!(it, Step::Fence)).collect();
+        // SAFETY: programs keep to their arena, and every PE runs its part.
+        unsafe { Machine { context, group: Thread, arena, teams }.run(&unfenced) }
+    })
+}
+
 impl Scope {
     /// Runs this PE's part of each program, and checks it. Collective.
     #[cfg(feature = "cpu")]

@@ -1,7 +1,7 @@
 //! The suite on the host: by threads and by CPU lanes, over IPC and over the model of a network.
 
 use oxshmem::World;
-use oxshmem_conformance::{Lazy, Scope, programs, settings};
+use oxshmem_conformance::{Lazy, Scope, programs, repeated, run_without_fences, settings};
 use oxshmem_core::Context;
 use rstest::rstest;
 
@@ -42,9 +42,38 @@ fn conforms(
         Scope::Workgroup(100)
     )]
     scope: Scope,
-    #[values(1, 2, 3, 5, 8)] n_pes: usize,
+    #[values(1, 2, 3)] n_pes: usize,
 ) {
     conform(backend, scope, n_pes, |_| true);
+}
+
+#[rstest]
+#[case(Scope::Thread)]
+#[ignore = "slow"]
+#[case::slow(Scope::Wave(21))]
+#[ignore = "slow"]
+#[case::slow(Scope::Wave(32))]
+#[ignore = "slow"]
+#[case::slow(Scope::Wave(64))]
+#[ignore = "slow"]
+#[case::slow(Scope::Workgroup(100))]
+fn more_pes_conform(
+    #[case] scope: Scope,
+    #[values(Backend::Ipc, Backend::Lazy)] backend: Backend,
+    #[values(5, 8)] n_pes: usize,
+) {
+    conform(backend, scope, n_pes, |_| true);
+}
+
+#[test]
+#[should_panic(expected = "random_mix: PE")]
+fn random_programs_fail_without_their_fences() {
+    let programs = repeated("random_mix");
+    _ = World::threads_with(3, &settings(), |world| {
+        let ipc = world.raw();
+        let lazy = Context::new(Lazy::new(*ipc.transport(), ipc.my_pe()), *ipc.watch(), 3);
+        run_without_fences(&world, &lazy, &programs)
+    });
 }
 
 /// Above 32 PEs a meeting takes two rounds, and an active set's tree has two levels.

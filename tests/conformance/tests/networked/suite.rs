@@ -1,9 +1,7 @@
 //! The conformance suite, with PEs as threads.
 
 use oxshmem::{Max, Sum};
-use oxshmem_conformance::{Scope, on_host, programs};
-use oxshmem_core::Thread;
-use oxshmem_test_kernels::{Machine, Step};
+use oxshmem_conformance::{Scope, programs, repeated, run_without_fences};
 use rstest::rstest;
 
 use crate::Over;
@@ -92,26 +90,8 @@ fn large_teams_reduce(#[case] n_pes: usize, #[case] on_each_node: usize) {
 }
 
 #[test]
-#[should_panic(expected = "random_mix: PE")]
-fn random_programs_fail_without_their_fences() {
-    run_without_fences("random_mix");
-}
-
-#[test]
 #[should_panic(expected = "fence_orders_puts: PE")]
 fn the_suite_fails_without_its_fences() {
-    run_without_fences("fence_orders_puts");
-}
-
-fn run_without_fences(case: &str) {
-    let programs: Vec<_> =
-        (0..20).flat_map(|run| programs(&run.to_string(), 3, |name| name == case)).collect();
-    _ = Over::Unruly.run(&[0, 1, 2], |world| {
-        on_host(&world, &programs, |arena, teams, steps| {
-            let unfenced: Vec<_> =
-                steps.iter().copied().filter(|it| !matches!(it, Step::Fence)).collect();
-            // SAFETY: programs keep to their arena, and every PE runs its part.
-            unsafe { Machine { context: world.raw(), group: Thread, arena, teams }.run(&unfenced) }
-        })
-    });
+    let programs = repeated("fence_orders_puts");
+    _ = Over::Unruly.run(&[0, 1, 2], |world| run_without_fences(&world, world.raw(), &programs));
 }
