@@ -34,7 +34,12 @@ fn kill_at_random(starts: &[Start], variables: &str, seeds: std::ops::Range<u64>
         let lives = |process: &&str| {
             fs::read_to_string(format!("/proc/{process}/stat")).is_ok_and(|it| !it.contains(") Z "))
         };
-        assert!(!ended.after("process ").iter().any(lives), "{story}");
+        // `mpirun` kills the others, but does not wait for them to go.
+        let grace = Duration::from_secs(if matches!(start, Start::Mpirun) { 2 } else { 0 });
+        while ended.after("process ").iter().any(lives) {
+            assert!(SystemTime::UNIX_EPOCH.elapsed().unwrap() < now + grace, "{story}");
+            std::thread::sleep(Duration::from_millis(10));
+        }
         let died = Duration::from_micros(ended.after("dying at ")[0].parse().unwrap());
         delays.push((now - died, seed, step));
     }
