@@ -21,6 +21,7 @@ pub(crate) const STRANDS: usize = 3;
 /// after the other, or each on a thread and with teams of its own.
 pub struct Program {
     pub(crate) n_pes: usize,
+    pub(crate) spans_nodes: bool,
     pub(crate) rng: Rng,
     steps: Vec<Vec<Step>>,
     /// For each strand, how many steps each PE has up to its end.
@@ -32,10 +33,20 @@ pub struct Program {
 impl Program {
     /// The program that `case` writes for `n_pes`. Equal arguments give equal programs.
     pub fn new(case: fn(&mut Self), n_pes: usize, seed: u64) -> Self {
+        Self::written(case, n_pes, seed, false)
+    }
+
+    /// As [`Program::new`], for a job of several nodes, whose large teams reduce by a tree.
+    pub fn across_nodes(case: fn(&mut Self), n_pes: usize, seed: u64) -> Self {
+        Self::written(case, n_pes, seed, true)
+    }
+
+    fn written(case: fn(&mut Self), n_pes: usize, seed: u64, spans_nodes: bool) -> Self {
         let arenas = vec![vec![u8::MAX; STRANDS * SYNC_ARRAY_BYTES]; n_pes];
         let steps = vec![Vec::new(); n_pes];
         let mut program = Self {
             n_pes,
+            spans_nodes,
             rng: Rng::with_seed(seed),
             steps,
             strand_ends: Vec::new(),

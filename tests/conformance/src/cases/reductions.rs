@@ -6,24 +6,31 @@ use oxshmem_test_kernels::{Collective, Reduction, Transfer};
 
 use crate::Program;
 
-/// `count` elements at `start`, folded over `pes`. No PEs give zeros.
+/// `count` elements at `start`, folded over runs of `run` of `pes`, then over runs of those, and so
+/// on. No PEs give zeros.
 fn fold<E: Pod>(
     model: &Program,
-    pes: &[usize],
+    (pes, run): (&[usize], usize),
     start: usize,
     count: usize,
     combine: fn(E, E) -> E,
 ) -> Vec<u8> {
-    let rows = pes.iter().map(|&pe| model.read::<E>(pe, start, count));
-    let total = rows
-        .reduce(|so_far, row| so_far.into_iter().zip(row).map(|(a, b)| combine(a, b)).collect());
-    bytemuck::cast_slice(&total.unwrap_or(vec![E::zeroed(); count])).to_vec()
+    let mut rows: Vec<_> = pes.iter().map(|&pe| model.read::<E>(pe, start, count)).collect();
+    let zip =
+        |so_far: Vec<E>, row| so_far.into_iter().zip(row).map(|(a, b)| combine(a, b)).collect();
+    while rows.len() > 1 {
+        rows = rows.chunks(run).filter_map(|run| run.iter().cloned().reduce(zip)).collect();
+    }
+    bytemuck::cast_slice(&rows.pop().unwrap_or(vec![E::zeroed(); count])).to_vec()
 }
+
+/// One run, however many PEs there are.
+const IN_ORDER: usize = usize::MAX;
 
 fn reference(
     reduction: Reduction,
     model: &Program,
-    pes: &[usize],
+    pes: (&[usize], usize),
     start: usize,
     count: usize,
 ) -> Vec<u8> {
@@ -67,7 +74,9 @@ impl Program {
     pub(super) fn reduce(&mut self, team: usize, reduction: Reduction, transfer: Transfer) {
         let count = transfer.count;
         self.on_each_member(team, |model, pes, _| {
-            let total = reference(reduction, model, pes, transfer.source, count);
+            let is_short = count * reduction.element_bytes() <= 256;
+            let run = if model.spans_nodes && pes.len() > 32 && is_short { 4 } else { IN_ORDER };
+            let total = reference(reduction, model, (pes, run), transfer.source, count);
             (Collective::Reduce(reduction), transfer, vec![(transfer.dest, total)])
         });
     }
@@ -77,7 +86,7 @@ impl Program {
         self.on_each_member(team, |model, pes, rank| {
             let own_block = source + 4 * rank * count;
             let dest = if in_own_block { own_block } else { dest };
-            let total = reference(Reduction::SumF32, model, pes, own_block, count);
+            let total = reference(Reduction::SumF32, model, (pes, IN_ORDER), own_block, count);
             (Collective::ReduceScatter, Transfer { dest, source, count }, vec![(dest, total)])
         });
     }
@@ -86,7 +95,13 @@ impl Program {
         let count = transfer.count;
         self.on_each_member(team, |model, pes, rank| {
             let ranks = rank + usize::from(scan == Scan::Inclusive);
-            let sum = reference(Reduction::SumF32, model, &pes[..ranks], transfer.source, count);
+            let sum = reference(
+                Reduction::SumF32,
+                model,
+                (&pes[..ranks], IN_ORDER),
+                transfer.source,
+                count,
+            );
             (Collective::Scan(scan), transfer, vec![(transfer.dest, sum)])
         });
     }

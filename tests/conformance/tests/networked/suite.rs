@@ -1,7 +1,7 @@
 //! The conformance suite, with PEs as threads.
 
 use oxshmem::{Max, Sum};
-use oxshmem_conformance::{Scope, programs, repeated, run_without_fences};
+use oxshmem_conformance::{Program, Scope, cases, programs, repeated, run_without_fences};
 use rstest::rstest;
 
 use crate::Over;
@@ -37,7 +37,11 @@ fn large_teams_conform(#[case] n_pes: usize, #[case] on_each_node: usize) {
 #[ignore = "slow"]
 fn slow_every_collective_of_a_large_team_wraps() {
     let nodes: Vec<_> = (0..34).map(|pe| pe / 2).collect();
-    conform(Over::Unruly, Scope::Thread, &nodes, |name| name == "every_collective_wraps");
+    let &(name, case) = cases::ALL.iter().find(|it| it.0 == "every_collective_wraps").unwrap();
+    let programs = [(name, Program::across_nodes(case, nodes.len(), 1))];
+    Over::Unruly
+        .run(&nodes, |world| Scope::Thread.run(&world, &programs).and_then(|()| world.finalize()))
+        .unwrap();
 }
 
 #[rstest]
