@@ -32,7 +32,11 @@ enum Command {
     /// Compile and link an OpenSHMEM program; also called oshcc, oshc++ and oshfort
     Cc(cc::Arguments),
     /// Print this build's features, the backends that it can use here, and the settings
-    Info,
+    Info {
+        /// What scripts pass to `rocshmem_info`. The report has all that either asks for
+        #[arg(long = "env:all", alias = "env:full", hide = true, overrides_with = "_all")]
+        _all: bool,
+    },
     /// Find GPUs, NICs and their libraries, and test every backend and heap that they allow
     Doctor(doctor::Options),
     /// Measure latency and bandwidth between PEs, and verify every result
@@ -44,7 +48,7 @@ fn main() -> ExitCode {
         Command::Run(options) => run::launch(&options),
         Command::Status(options) => status::print(&options),
         Command::Cc(arguments) => cc::run(arguments),
-        Command::Info => info::print(),
+        Command::Info { .. } => info::print(),
         Command::Doctor(options) => doctor::run(&options),
         Command::Bench(options) => bench::run(&options),
     };

@@ -26,9 +26,15 @@ impl Description {
         &self,
         variables: impl Fn(&str) -> Option<String>,
     ) -> Option<(&'static str, String)> {
-        let set = |&name| Some((name, variables(name)?.trim().to_owned()));
+        let set = |&name| Some((name, unquoted(&variables(name)?).to_owned()));
         self.names.iter().filter_map(set).find(|(_, value)| !value.is_empty())
     }
+}
+
+/// Files of variables, such as Docker's, pass on the quotes that a shell would take away.
+fn unquoted(value: &str) -> &str {
+    let inside = |quote| value.trim().strip_prefix(quote)?.strip_suffix(quote);
+    inside('"').or(inside('\'')).unwrap_or(value).trim()
 }
 
 /// Reads a variable of the process's environment.
@@ -49,8 +55,10 @@ const QUEUE_DEPTH: Kind<u32> = Kind("a number from 4 to 16384", |text| {
     parse_size(text).filter(|depth| (4..=1 << 14).contains(depth)).map(|depth| depth as u32)
 });
 /// OpenSHMEM switches on for any value. Those that plainly mean "off" are taken at their word.
-const SWITCH: Kind<bool> =
-    Kind("on or off", |text| Some(!["0", "off", "no", "false"].contains(&text)));
+const SWITCH: Kind<bool> = Kind("on or off", |text| {
+    let words = ["off", "no", "n", "false", "f", "none", "disable", "disabled"];
+    Some(!words.contains(&text) && text.parse() != Ok(0.0))
+});
 const FAMILY: Kind<Family> =
     Kind("AF_INET, AF_INET6 or AF_UNSPEC", |text| match text.strip_prefix("af_").unwrap_or(text) {
         "inet" => Some(Family::V4),
@@ -96,7 +104,7 @@ macro_rules! choices {
             }
         }
 
-        const $kind: Kind<$type> = Kind($expected, |text| match text {
+        const $kind: Kind<$type> = Kind($expected, |text| match &*text.replace('-', "_") {
             $($name $(| $alias)? => Some($type::$choice),)*
             _ => None,
         });
@@ -119,8 +127,8 @@ choices! {
 choices! {
     /// A kind of GPU memory for the symmetric heap.
     HeapKind, HEAP_KINDS, "finegrained, coarsegrained, uncached, vmm_posix, vmm_fabric or pinned":
-    FineGrained "finegrained", CoarseGrained "coarsegrained", Uncached "uncached",
-    VmmPosix "vmm_posix", VmmFabric "vmm_fabric", Pinned "pinned"
+    FineGrained "finegrained" or "finegrain", CoarseGrained "coarsegrained" or "coarsegrain",
+    Uncached "uncached", VmmPosix "vmm_posix", VmmFabric "vmm_fabric", Pinned "pinned"
 }
 
 macro_rules! settings {
@@ -307,6 +315,24 @@ mod tests {
             message.starts_with(&format!("ROCSHMEM_HEAP_SIZE={text:?} is not a size")),
             "{message}"
         );
+    }
+
+    #[rstest]
+    fn what_means_off_is_off(
+        #[values("0", "00", "0.0", "N", "No\r", "Disabled", "none", "\"0\"", " 'off' ")] text: &str,
+    ) {
+        assert_eq!(read(DISABLE_MIXED_IPC, text).unwrap().disable_mixed_ipc, Some(false));
+    }
+
+    #[test]
+    fn values_may_be_quoted_and_heaps_spelt_as_their_features() {
+        assert_eq!(read(HOST_HEAP_SIZE, "\"2G\"").unwrap().host_heap_cap, Some(2 << 30));
+        assert_eq!(read(DISABLE_MIXED_IPC, "''").unwrap(), Settings::default());
+        for (text, kind) in
+            [("VMM-POSIX", HeapKind::VmmPosix), ("finegrain", HeapKind::FineGrained)]
+        {
+            assert_eq!(read(GPU_HEAP_KIND, text).unwrap().gpu_heap_kind, Some(kind));
+        }
     }
 
     #[test]

@@ -64,10 +64,11 @@ impl Test {
 
     /// The tests whose backend or heap is among `names`, or all if there are none.
     pub fn named(names: &[String]) -> Result<Vec<Self>> {
-        let names: Vec<_> = names.iter().map(|name| name.trim().to_lowercase()).collect();
-        let is_called = |test: &Self, name: &String| {
-            let way = test.way.to_string();
-            [&*way, way.split('-').next().unwrap_or_default(), &test.heap_name()].contains(&&**name)
+        let names: Vec<_> = names.iter().flat_map(|list| list.split_whitespace()).collect();
+        let plain = |name: &str| name.to_lowercase().replace('_', "-");
+        let is_called = |test: &Self, name: &str| {
+            let (way, heap) = (test.way.to_string(), plain(&test.heap_name()));
+            [&*way, way.split('-').next().unwrap_or_default(), &heap].contains(&&*plain(name))
         };
         for name in &names {
             ensure!(

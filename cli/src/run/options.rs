@@ -3,7 +3,6 @@
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
-use clap::builder::RangedU64ValueParser;
 use clap::{Args, ValueEnum};
 use oxshmem_bootstrap::MAX_PES;
 
@@ -11,10 +10,7 @@ use oxshmem_bootstrap::MAX_PES;
 #[command(args_override_self = true)]
 pub struct Options {
     /// Number of PEs (also -np)
-    #[arg(
-        short = 'n', long = "np", alias = "n", value_name = "N",
-        value_parser = RangedU64ValueParser::<usize>::new().range(1..=MAX_PES as u64),
-    )]
+    #[arg(short = 'n', long = "np", alias = "n", value_name = "N", value_parser = count_of_pes)]
     pub n_pes: usize,
 
     /// Set a variable in every PE; the rest of the environment is passed on anyway
@@ -61,11 +57,18 @@ struct MpirunFlags {
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum MpsStart {
     /// When a PE first needs the GPU, or first if the program links a CUDA runtime
+    #[value(alias = "on_demand")]
     OnDemand,
     /// Before the PEs start, for scripts that load CUDA before they initialise SHMEM
     First,
     /// Never
     Off,
+}
+
+/// Scripts compute the count, and leave spaces and carriage returns around it.
+fn count_of_pes(text: &str) -> Result<usize, String> {
+    let count = text.trim().parse().ok().filter(|count| (1..=MAX_PES).contains(count));
+    count.ok_or(format!("it is not a number from 1 to {MAX_PES}"))
 }
 
 impl Options {

@@ -14,6 +14,12 @@ fn every_spelling_of_the_count_works() {
 }
 
 #[test]
+fn a_count_may_have_spaces_around_it() {
+    let ended = run(launcher("--mps ON_DEMAND -n").args([" 2\r", "echo", "hi"])).succeeded();
+    assert_eq!(ended.sorted_lines(), ["hi", "hi"]);
+}
+
+#[test]
 fn the_programs_arguments_stay_as_typed() {
     let mut command = launcher("-np 1 printf %s, -np 3 -x --help");
     assert_eq!(run(command.arg("a $b")).succeeded().stdout, b"-np,3,-x,--help,a $b,");
