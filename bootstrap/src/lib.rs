@@ -20,6 +20,7 @@ mod launched;
 mod meeting;
 mod net;
 mod nodes;
+mod outcome;
 mod pmix;
 mod threads;
 mod ticker;
@@ -32,13 +33,14 @@ pub use error::Error;
 #[cfg(feature = "mpi")]
 pub use mpi;
 pub use net::{CUT_LINK_TIME, Family, Options, UniqueId, join, join_by_broadcast};
+pub use outcome::{Complaint, everywhere, exchange, gather_outcomes};
 pub use threads::{threads, threads_on_nodes};
 pub use ticker::Ticker;
 
 /// The most PEs that one node can hold.
 pub const MAX_PES: usize = 4096;
-/// The most PEs that a job of several nodes can have: a fault has 24 bits for one.
-pub const MAX_JOB_PES: usize = 1 << 24;
+/// The most PEs that a job of several nodes can have.
+pub const MAX_JOB_PES: usize = oxshmem_core::MAX_PES as usize;
 /// The variable in which the launcher gives a PE its number.
 pub const PE_VARIABLE: &str = "OXSHMEM_PE";
 /// The variable in which the launcher gives the number of PEs.

@@ -42,6 +42,7 @@ pub mod stall;
 mod sym;
 mod team;
 mod transport;
+mod update;
 mod wait;
 mod watch;
 
@@ -63,6 +64,7 @@ pub use stall::Awaited;
 pub use sym::Sym;
 pub use team::{ADOPTED_SETS, ChannelLayout, Channels, MAX_TEAMS, SplitError, Team};
 pub use transport::{Completion, Transport};
+pub use update::Update;
 pub use wait::{Cmp, Operand, WaitSet};
 pub use watch::Watch;
 

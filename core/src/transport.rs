@@ -33,9 +33,12 @@ pub unsafe trait Transport {
     /// This PE's copy of `address`.
     fn local(&self, address: Sym<u8>) -> *mut u8;
 
-    /// Where the copy of `address` on `pe` can be loaded from and stored to, if anywhere. For one
-    /// `pe`, either all addresses have an answer or none has.
-    fn direct(&self, address: Sym<u8>, pe: u32) -> Option<*mut u8>;
+    /// Where a PE's copy of an address can be loaded from and stored to, if anywhere. For one
+    /// PE, either all addresses have an answer or none has.
+    #[inline(always)]
+    fn direct(&self, _address: Sym<u8>, _pe: u32) -> Option<*mut u8> {
+        None
+    }
 
     /// Copies local bytes to `pe`. The result is the same on every lane.
     unsafe fn put(
@@ -106,7 +109,10 @@ pub unsafe trait Transport {
     }
 
     /// Earlier puts and atomics reach each PE before later ones do, direct stores included.
-    fn fence(&self) -> Result<()>;
+    #[inline(always)]
+    fn fence(&self) -> Result<()> {
+        self.quiet()
+    }
 
     /// Waits until all earlier operations are complete at their targets. Even when it fails, it
     /// returns only once no operation will touch a local buffer again.

@@ -5,10 +5,12 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{Ordering::SeqCst, fence};
 
 pub use oxshmem_core::arch::{Word, copy};
 pub use oxshmem_core::{
-    Atomic, AtomicOp, Awaited, Completion, Group, Operation, Signal, Sym, Thread, Transport, Watch,
+    Atomic, AtomicOp, Awaited, Completion, Group, Operation, Signal, Sym, Thread, Transport,
+    Update, Watch,
 };
 use oxshmem_heap::Memory;
 use oxshmem_heap_host::HostMemory;
@@ -71,6 +73,42 @@ impl OwnWindow {
         let fits = offset.checked_add(bytes)? <= self.memory.window().stride;
         fits.then(|| self.start().wrapping_add(offset))
     }
+
+    /// Serves a get, unless it leaves the window.
+    pub fn read(&self, offset: usize, to: &mut [u8]) -> Option<()> {
+        let from = self.at(offset, to.len())?;
+        // SAFETY: both sides have that many bytes.
+        in_order(|| unsafe { copy(Thread, to.as_mut_ptr(), from, to.len()) })
+    }
+
+    /// Serves a put, unless it leaves the window. It is complete when this returns.
+    ///
+    /// # Safety
+    /// A PE of the job has asked for it.
+    pub unsafe fn write(&self, offset: usize, from: &[u8]) -> Option<()> {
+        let to = self.at(offset, from.len())?;
+        // SAFETY: both sides have that many bytes.
+        in_order(|| unsafe { copy(Thread, to, from.as_ptr(), from.len()) })
+    }
+
+    /// Serves an atomic and returns the earlier value, unless the window has no such word.
+    ///
+    /// # Safety
+    /// As for [`OwnWindow::write`].
+    pub unsafe fn update(&self, offset: usize, update: Update) -> Option<u64> {
+        let word =
+            self.at(offset, update.bytes()).filter(|_| offset.is_multiple_of(update.bytes()))?;
+        // SAFETY: the word lies in the window, and is aligned.
+        in_order(|| unsafe { update.apply(word) })
+    }
+}
+
+/// Makes `access` visible after earlier ones, and before its sender can learn that it is complete.
+fn in_order<T>(access: impl FnOnce() -> T) -> Option<T> {
+    fence(SeqCst);
+    let result = access();
+    fence(SeqCst);
+    Some(result)
 }
 
 impl World {

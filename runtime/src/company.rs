@@ -12,6 +12,8 @@ pub(crate) enum Interface {
     C,
 }
 
+/// Changes with the steps of set-up, in which a launcher takes no part.
+const SET_UP: u32 = 1;
 /// The features that decide how PEs set a network up, by how their names start.
 const NETWORK_FEATURES: [&str; 2] = ["ro", "gda"];
 
@@ -33,7 +35,7 @@ pub(crate) fn introduce(
     // The first line always has to agree, and the second if any PE wants a network.
     let wants_network = job.n_nodes() > 1 || settings.disable_mixed_ipc == Some(true);
     let mine = format!(
-        "oxshmem {version} (protocol {PROTOCOL}, {order}-endian) for {interface:?}\n\
+        "oxshmem {version} (protocol {PROTOCOL}.{SET_UP}, {order}-endian) for {interface:?}\n\
          with the network features [{}]\n{wants_network}",
         networks.join(", ")
     );

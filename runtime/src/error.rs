@@ -1,5 +1,7 @@
 //! What can go wrong.
 
+pub(crate) use oxshmem_bootstrap::everywhere;
+use oxshmem_bootstrap::{Bootstrap, Complaint};
 use oxshmem_core::{Fault, SplitError};
 
 /// The result of this crate's operations.
@@ -129,6 +131,12 @@ impl From<oxshmem_bootstrap::Error> for Error {
     }
 }
 
+impl From<Complaint> for Error {
+    fn from(Complaint { pe, message }: Complaint) -> Self {
+        Self::OnPeer { pe, message }
+    }
+}
+
 impl From<SplitError> for Error {
     fn from(error: SplitError) -> Self {
         match error {
@@ -144,15 +152,13 @@ pub(crate) fn expect_length(what: &'static str, len: usize, expected: usize) -> 
     if len == expected { Ok(()) } else { Err(Error::WrongLength { what, len, expected }) }
 }
 
-/// Fails on every PE if `outcome` has on any. A PE's own error comes first.
-pub(crate) fn everywhere<T>(bootstrap: &dyn crate::Bootstrap, outcome: Result<T>) -> Result<T> {
-    let message = outcome.as_ref().err().map(Error::to_string).unwrap_or_default();
-    let messages = bootstrap.all_gather(message.as_bytes());
-    let value = outcome?;
-    match messages?.iter().enumerate().find(|(_, message)| !message.is_empty()) {
-        Some((pe, message)) => {
-            Err(Error::OnPeer { pe, message: String::from_utf8_lossy(message).into_owned() })
-        }
-        None => Ok(value),
-    }
+/// Fails on every PE unless the setting `name` has the same `value` on all. Collective.
+pub(crate) fn require_same(
+    job: &dyn Bootstrap,
+    name: &'static str,
+    value: Option<u8>,
+) -> Result<()> {
+    let all = job.all_gather(value.as_slice())?;
+    let other = all.iter().position(|theirs| *theirs != all[0]);
+    other.map_or(Ok(()), |pe| Err(Error::UnequalSetting { name, pe }))
 }

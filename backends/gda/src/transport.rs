@@ -145,11 +145,6 @@ unsafe impl Transport for Gda {
     }
 
     #[inline(always)]
-    fn direct(&self, _: Sym<u8>, _: u32) -> Option<*mut u8> {
-        None
-    }
-
-    #[inline(always)]
     unsafe fn put(
         &self,
         group: impl Group,

@@ -8,7 +8,8 @@
 //! | 1 | The offset in the space |
 //! | 2... | The data, padded to whole words |
 
-use oxshmem_core::{Atomic, AtomicOp};
+use oxshmem_core::AtomicOp;
+pub use oxshmem_core::Update;
 
 const WORD: usize = 8;
 /// The size of a [`Header`].
@@ -74,86 +75,18 @@ impl Place {
     }
 }
 
-/// An atomic operation on a word of either width.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Update {
-    /// The operation. For a narrow word only the low half of each operand counts.
-    pub op: AtomicOp<u64>,
-    /// Whether the word has 8 bytes, or 4.
-    pub is_wide: bool,
+/// The size of an update's operands in a record.
+#[inline(always)]
+fn operand_bytes(update: Update) -> usize {
+    if matches!(update.op, AtomicOp::CompareSwap { .. }) { 2 * WORD } else { WORD }
 }
 
 #[inline(always)]
-fn convert<A, B>(op: AtomicOp<A>, operand: impl Fn(A) -> B) -> AtomicOp<B> {
-    match op {
-        AtomicOp::Fetch => AtomicOp::Fetch,
-        AtomicOp::Swap(value) => AtomicOp::Swap(operand(value)),
-        AtomicOp::CompareSwap { expected, new } => {
-            AtomicOp::CompareSwap { expected: operand(expected), new: operand(new) }
-        }
-        AtomicOp::Add(value) => AtomicOp::Add(operand(value)),
-        AtomicOp::And(value) => AtomicOp::And(operand(value)),
-        AtomicOp::Or(value) => AtomicOp::Or(operand(value)),
-        AtomicOp::Xor(value) => AtomicOp::Xor(operand(value)),
-    }
-}
-
-impl Update {
-    /// `op` on a `W`.
-    #[inline(always)]
-    pub fn new<W: Atomic>(op: AtomicOp<W>) -> Self {
-        Self { op: convert(op, W::into), is_wide: size_of::<W>() == WORD }
-    }
-
-    /// The operation, on a `W` of this update's width.
-    #[inline(always)]
-    pub fn on<W: Atomic>(self) -> AtomicOp<W> {
-        convert(self.op, W::truncate)
-    }
-
-    /// The size of the word.
-    #[inline(always)]
-    pub fn bytes(self) -> usize {
-        if self.is_wide { 8 } else { 4 }
-    }
-
-    /// The operation's code, and its operands.
-    #[inline(always)]
-    pub(crate) fn parts(self) -> (u8, [u64; 2]) {
-        match self.op {
-            AtomicOp::Fetch => (0, [0, 0]),
-            AtomicOp::Swap(value) => (1, [value, 0]),
-            AtomicOp::Add(value) => (2, [value, 0]),
-            AtomicOp::And(value) => (3, [value, 0]),
-            AtomicOp::Or(value) => (4, [value, 0]),
-            AtomicOp::Xor(value) => (5, [value, 0]),
-            AtomicOp::CompareSwap { expected, new } => (6, [new, expected]),
-        }
-    }
-
-    /// The reverse of [`Update::parts`], for a word of `width` bytes.
-    #[cfg(feature = "std")]
-    pub(crate) fn from_parts(code: u8, width: u8, operands: [u64; 2]) -> Option<Self> {
-        let data = operands.map(u64::to_le_bytes);
-        Self::decode(code, width, &data[0])
-            .or_else(|| Self::decode(code, width, data.as_flattened()))
-    }
-
-    #[inline(always)]
-    fn decode(code: u8, width: u8, data: &[u8]) -> Option<Self> {
-        let ([value], rest) = read_words(data)?;
-        let op = match (code, rest.len()) {
-            (0, 0) => AtomicOp::Fetch,
-            (1, 0) => AtomicOp::Swap(value),
-            (2, 0) => AtomicOp::Add(value),
-            (3, 0) => AtomicOp::And(value),
-            (4, 0) => AtomicOp::Or(value),
-            (5, 0) => AtomicOp::Xor(value),
-            (6, WORD) => AtomicOp::CompareSwap { expected: exactly::<1>(rest)?[0], new: value },
-            _ => return None,
-        };
-        matches!(width, 4 | 8).then_some(Self { op, is_wide: width == 8 })
-    }
+fn read_update(code_and_width: [u8; 2], data: &[u8]) -> Option<Update> {
+    let ([value], rest) = read_words(data)?;
+    let [expected] = exactly(rest).unwrap_or_default();
+    let update = Update::decode([u16::from_le_bytes(code_and_width).into(), value, expected])?;
+    (data.len() == operand_bytes(update)).then_some(update)
 }
 
 /// A request or an answer. `Data` is the bytes that it carries: when decoded, a slice of the
@@ -187,10 +120,7 @@ impl Record<usize> {
     fn data_bytes(&self) -> usize {
         match *self {
             Self::Put(_, bytes) | Self::Answer(bytes) => bytes,
-            Self::Post(_, update) | Self::Fetch(_, update) => match update.op {
-                AtomicOp::CompareSwap { .. } => 2 * WORD,
-                _ => WORD,
-            },
+            Self::Post(_, update) | Self::Fetch(_, update) => operand_bytes(update),
             Self::Locate(_) => 0,
             Self::Get(..) | Self::Located(_, _, None) => WORD,
             Self::Located(_, _, Some(_)) => 3 * WORD,
@@ -203,9 +133,9 @@ impl Record<usize> {
     pub fn encode<'a>(&self, out: &'a mut [u8]) -> &'a mut [u8] {
         let (head, data) = out.split_at_mut(RECORD_BYTES);
         let mut atomic = |kind, place, update: Update| {
-            let (code, operands) = update.parts();
+            let [code_and_width, operands @ ..] = update.encode();
             write_words(data, operands);
-            (kind, place, [code, update.bytes() as u8])
+            (kind, place, (code_and_width as u16).to_le_bytes())
         };
         let (kind, place, [code, width]) = match *self {
             Self::Put(place, _) => (1, place, [0; 2]),
@@ -240,8 +170,8 @@ impl<'a> Record<&'a [u8]> {
         let record = match kind {
             1 => Self::Put(place, data),
             2 => Self::Get(place, exactly::<1>(data)?[0]),
-            3 => Self::Post(place, Update::decode(code, width, data)?),
-            4 => Self::Fetch(place, Update::decode(code, width, data)?),
+            3 => Self::Post(place, read_update([code, width], data)?),
+            4 => Self::Fetch(place, read_update([code, width], data)?),
             5 => Self::Answer(data),
             6 => Self::Locate(place),
             7 => match read_words(data)? {

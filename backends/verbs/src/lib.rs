@@ -7,6 +7,10 @@
 //! Without the feature `ibverbs`, which links libibverbs, this crate has only the rules of choice.
 
 mod address;
+#[cfg(feature = "ibverbs")]
+mod call;
+#[cfg(feature = "ibverbs")]
+mod candidate;
 mod choice;
 #[cfg(feature = "ibverbs")]
 mod connection;
@@ -26,9 +30,11 @@ pub use choice::{Gid, GidKind, HCA_LIST, USE_HCA, Wishes};
 pub use topology::{Distance, Driver};
 #[cfg(feature = "ibverbs")]
 pub use {
+    call::{Owned, check},
+    candidate::Candidate,
     connection::{Destination, Transition},
     ibverbs_sys as sys,
-    port::{Access, Candidate, Owned, Port, Region, check},
+    port::{Access, Port, Region},
     queue_pair::{Kind, Path, QueuePair, Work},
     queues::{Completion, CompletionQueue, SharedReceiveQueue, Span},
 };

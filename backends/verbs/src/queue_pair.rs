@@ -3,7 +3,7 @@
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use crate::port::{Owned, check};
+use crate::call::{Owned, check};
 use crate::sys::ibv_wr_opcode::{IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE, IBV_WR_SEND};
 use crate::sys::{self, ibv_send_flags as SendFlags};
 use crate::{

@@ -7,7 +7,7 @@ use std::os::fd::{BorrowedFd, RawFd};
 use std::ptr::null_mut;
 use std::sync::Arc;
 
-use crate::port::{Owned, check};
+use crate::call::{Owned, check};
 use crate::{Error, Port, sys};
 
 /// Registered bytes of this PE.

@@ -56,11 +56,11 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let (mut passed, mut failed, mut missing) = (0, 0, Vec::new());
     for test in tests {
         // What one PE lacks, all must leave out.
-        let obstacles = job.all_gather(test.obstacle(&*job)?.unwrap_or_default().as_bytes())?;
-        let verdict = match obstacles.iter().find(|obstacle| !obstacle.is_empty()) {
-            Some(obstacle) => Verdict::Missing(String::from_utf8_lossy(obstacle).into()),
-            None if is_job => proof::of(test, World::new(job.clone(), test.settings()?)),
-            None => in_new_job(test)?,
+        let obstacle = test.obstacle(&*job)?.map_or(Ok(Vec::new()), Err);
+        let verdict = match oxshmem_bootstrap::gather_outcomes(&*job, obstacle)? {
+            Err(obstacle) => Verdict::Missing(obstacle.message),
+            Ok(_) if is_job => proof::of(test, World::new(job.clone(), test.settings()?)),
+            Ok(_) => in_new_job(test)?,
         };
         match verdict {
             Verdict::Passed(_) => passed += 1,

@@ -1,28 +1,21 @@
 //! A backend on TCP sockets. Each operation is a request and its answer, so nothing is ever under
-//! way, and fence and quiet have nothing to do.
+//! way, and a quiet has nothing to do.
 
 mod server;
 
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::TcpStream;
 use std::sync::Mutex;
 
-use oxshmem::backend::{Atomic, AtomicOp, Backend, Completion, Group, Site};
-use oxshmem::backend::{Sym, Thread, Transport, copy};
+use oxshmem::backend::*;
 use oxshmem::{Cause, Error, Fault};
 use server::Server;
 
-/// The kind, the offset, the number of bytes, and two operands.
+/// The kind and the offset. Then the number of bytes, or an [`Update`].
 type Request = [u64; 5];
 const PUT: u64 = 0;
 const GET: u64 = 1;
-const FETCH: u64 = 2;
-const SWAP: u64 = 3;
-const COMPARE_SWAP: u64 = 4;
-const ADD: u64 = 5;
-const AND: u64 = 6;
-const OR: u64 = 7;
-const XOR: u64 = 8;
+const ATOMIC: u64 = 2;
 /// The most bytes in one request.
 const PIECE: usize = 1 << 16;
 
@@ -37,33 +30,23 @@ impl Tcp {
     /// Listens, and connects to every PE. Collective.
     pub fn connect(site: Site) -> oxshmem::Result<Self> {
         let failed = |error: io::Error| Error::Backend(error.into());
-        let server = Server::start(site.bootstrap.interface_address(), site.window.clone())
-            .map_err(failed)?;
-        let cards = site
-            .bootstrap
-            .all_gather(&[&server.ticket[..], server.address.to_string().as_bytes()].concat())?;
+        let interface = site.bootstrap.interface_address();
+        let server = Server::start(interface, site.window.clone()).map_err(failed)?;
+        let card = [&server.ticket[..], server.address.to_string().as_bytes()].concat();
+        let cards = site.bootstrap.all_gather(&card)?;
         let dial = |card: &Vec<u8>| {
             let (ticket, address) = card.split_at(server.ticket.len());
-            let address: SocketAddr =
-                String::from_utf8_lossy(address).parse().map_err(io::Error::other)?;
-            let mut stream = TcpStream::connect(address)?;
+            let mut stream = TcpStream::connect(&*String::from_utf8_lossy(address))?;
             stream.set_nodelay(true)?;
-            stream.write_all(ticket)?;
-            Ok(Mutex::new(stream))
+            stream.write_all(ticket).map(|()| Mutex::new(stream))
         };
         let peers = cards.iter().map(dial).collect::<io::Result<_>>().map_err(failed)?;
         Ok(Self { peers, site, _server: server })
     }
 
-    fn ask(
-        &self,
-        pe: u32,
-        request: Request,
-        payload: &[u8],
-        answer: &mut [u8],
-    ) -> Result<(), Fault> {
+    fn ask(&self, pe: u32, request: Request, data: &[u8], answer: &mut [u8]) -> Result<(), Fault> {
         let mut stream = self.peers[pe as usize].lock().expect("no holder panics");
-        let sent = stream.write_all(&[bytemuck::bytes_of(&request), payload].concat());
+        let sent = stream.write_all(&[bytemuck::bytes_of(&request), data].concat());
         sent.and_then(|()| stream.read_exact(answer)).map_err(|error| {
             let fault = Fault::new(Cause::Unreachable, pe, error.raw_os_error().unwrap_or(0));
             // Ends the other PEs' waits too.
@@ -86,10 +69,6 @@ unsafe impl Transport for Tcp {
         self.site.window.start().wrapping_add(address.offset())
     }
 
-    fn direct(&self, _: Sym<u8>, _: u32) -> Option<*mut u8> {
-        None
-    }
-
     unsafe fn put(
         &self,
         _: impl Group,
@@ -103,12 +82,8 @@ unsafe impl Transport for Tcp {
             let mut piece = vec![0; PIECE.min(bytes - done)];
             // SAFETY: the caller's promise. Peers may write the source, so it is never borrowed.
             unsafe { copy(Thread, piece.as_mut_ptr(), source.add(done), piece.len()) };
-            self.ask(
-                pe,
-                [PUT, (dest.offset() + done) as u64, piece.len() as u64, 0, 0],
-                &piece,
-                &mut [0],
-            )
+            let request = [PUT, dest.add(done).offset() as u64, piece.len() as u64, 0, 0];
+            self.ask(pe, request, &piece, &mut [0])
         })
     }
 
@@ -123,12 +98,8 @@ unsafe impl Transport for Tcp {
     ) -> Result<(), Fault> {
         (0..bytes).step_by(PIECE).try_for_each(|done| {
             let mut piece = vec![0; PIECE.min(bytes - done)];
-            self.ask(
-                pe,
-                [GET, (source.offset() + done) as u64, piece.len() as u64, 0, 0],
-                &[],
-                &mut piece,
-            )?;
+            let request = [GET, source.add(done).offset() as u64, piece.len() as u64, 0, 0];
+            self.ask(pe, request, &[], &mut piece)?;
             // SAFETY: the caller's promise.
             unsafe { copy(Thread, dest.add(done), piece.as_ptr(), piece.len()) };
             Ok(())
@@ -136,27 +107,9 @@ unsafe impl Transport for Tcp {
     }
 
     unsafe fn atomic<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<W, Fault> {
-        let [kind, value, expected] = match op.map(Into::into) {
-            AtomicOp::Fetch => [FETCH, 0, 0],
-            AtomicOp::Swap(value) => [SWAP, value, 0],
-            AtomicOp::CompareSwap { expected, new } => [COMPARE_SWAP, new, expected],
-            AtomicOp::Add(value) => [ADD, value, 0],
-            AtomicOp::And(value) => [AND, value, 0],
-            AtomicOp::Or(value) => [OR, value, 0],
-            AtomicOp::Xor(value) => [XOR, value, 0],
-        };
-        let mut earlier = [0; 8];
-        self.ask(
-            pe,
-            [kind, word.offset() as u64, size_of::<W>() as u64, value, expected],
-            &[],
-            &mut earlier,
-        )?;
+        let ([what, value, expected], mut earlier) = (Update::new(op).encode(), [0; 8]);
+        self.ask(pe, [ATOMIC, word.offset() as u64, what, value, expected], &[], &mut earlier)?;
         Ok(W::truncate(u64::from_ne_bytes(earlier)))
-    }
-
-    fn fence(&self) -> Result<(), Fault> {
-        Ok(())
     }
 
     fn quiet(&self) -> Result<(), Fault> {

@@ -4,12 +4,11 @@ use std::fs::File;
 use std::io::{self, ErrorKind::InvalidData, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
-use std::sync::atomic::{Ordering::SeqCst, fence};
 use std::thread;
 
-use oxshmem::backend::{Atomic, AtomicOp, OwnWindow, Thread, copy};
+use oxshmem::backend::{OwnWindow, Update};
 
-use crate::{ADD, AND, COMPARE_SWAP, FETCH, GET, OR, PIECE, PUT, Request, SWAP, XOR};
+use crate::{ATOMIC, GET, PIECE, PUT, Request};
 
 pub struct Server {
     pub address: SocketAddr,
@@ -49,50 +48,21 @@ fn serve(mut stream: TcpStream, ticket: [u8; 16], window: &OwnWindow) -> io::Res
     (shown == ticket).then_some(()).ok_or(InvalidData)?;
     loop {
         stream.read_exact(bytemuck::bytes_of_mut(&mut request))?;
-        let [kind, offset, bytes, ..] = request;
-        let place = window.at(offset as usize, bytes as usize).ok_or(InvalidData)?;
-        let data = buffer.get_mut(..bytes as usize).ok_or(InvalidData)?;
-        // What earlier requests stored is visible before what this one stores.
-        fence(SeqCst);
-        // SAFETY: `place` and `data` have that many bytes.
-        unsafe {
-            match (kind, bytes) {
-                (PUT, _) => {
-                    stream.read_exact(data)?;
-                    copy(Thread, place, data.as_ptr(), data.len());
-                    // The put is visible before its sender learns that it is complete.
-                    fence(SeqCst);
-                    stream.write_all(&[0])?;
-                }
-                (GET, _) => {
-                    copy(Thread, data.as_mut_ptr(), place, data.len());
-                    stream.write_all(data)?;
-                }
-                (_, 4) => stream.write_all(&apply::<u32>(place.cast(), request)?)?,
-                (_, 8) => stream.write_all(&apply::<u64>(place.cast(), request)?)?,
-                _ => return Err(InvalidData.into()),
+        let [kind, offset, rest @ ..] = request;
+        let (offset, data) = (offset as usize, buffer.get_mut(..rest[0] as usize));
+        let answer = match (kind, data, Update::decode(rest)) {
+            (GET, Some(data), _) => window.read(offset, data).map(|()| data.to_vec()),
+            (PUT, Some(data), _) => {
+                stream.read_exact(data)?;
+                // SAFETY: only the job's PEs have the ticket.
+                unsafe { window.write(offset, data) }.map(|()| vec![0])
             }
-        }
+            (ATOMIC, _, Some(update)) => {
+                // SAFETY: as for a put.
+                unsafe { window.update(offset, update) }.map(|old| old.to_ne_bytes().into())
+            }
+            _ => None,
+        };
+        stream.write_all(&answer.ok_or(InvalidData)?)?;
     }
-}
-
-/// # Safety
-/// `word` lies in the window.
-unsafe fn apply<W: Atomic>(
-    word: *mut W,
-    [kind, _, _, value, expected]: Request,
-) -> io::Result<[u8; 8]> {
-    let op = match kind {
-        _ if !word.is_aligned() => return Err(InvalidData.into()),
-        FETCH => AtomicOp::Fetch,
-        SWAP => AtomicOp::Swap(value),
-        COMPARE_SWAP => AtomicOp::CompareSwap { expected, new: value },
-        ADD => AtomicOp::Add(value),
-        AND => AtomicOp::And(value),
-        OR => AtomicOp::Or(value),
-        XOR => AtomicOp::Xor(value),
-        _ => return Err(InvalidData.into()),
-    };
-    // SAFETY: the caller's promise, and the word is aligned.
-    Ok(unsafe { W::apply(word, op.map(W::truncate)) }.into().to_ne_bytes())
 }

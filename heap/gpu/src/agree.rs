@@ -1,8 +1,11 @@
-//! Gives every PE the same outcome of a step that each takes alone.
+//! Gives every PE the same failure of a GPU heap, and tells a shortage from other causes.
 
-use oxshmem_bootstrap::Bootstrap;
+use oxshmem_bootstrap::{Bootstrap, Complaint, gather_outcomes};
 use oxshmem_gpu::Gpu;
 use oxshmem_heap::{Error, Shortage};
+
+/// Starts the message of a shortage while it travels.
+const SHORTAGE: &str = "\0";
 
 /// What went wrong on one PE, in a form that can travel to the others.
 pub struct Failure {
@@ -73,19 +76,13 @@ pub fn agree<T>(
     bootstrap: &dyn Bootstrap,
     mine: Result<T, Failure>,
 ) -> Result<Result<T, Failure>, Error> {
-    let report = match &mine {
-        Ok(_) => Vec::new(),
-        Err(failure) => [&[u8::from(failure.is_shortage)], failure.message.as_bytes()].concat(),
+    let mark = |failure: &Failure| if failure.is_shortage { SHORTAGE } else { "" };
+    let report = mine.as_ref().map(|_| Vec::new()).map_err(|it| [mark(it), &it.message].concat());
+    let Err(Complaint { pe, message }) = gather_outcomes(bootstrap, report)? else {
+        return Ok(mine);
     };
-    let first = bootstrap.all_gather(&report)?.iter().enumerate().find_map(|(pe, report)| {
-        let (&flag, message) = report.split_first()?;
-        Some(Failure {
-            pe,
-            is_shortage: flag == 1,
-            message: String::from_utf8_lossy(message).into(),
-        })
-    });
-    Ok(first.map_or(mine, Err))
+    let shortage = message.strip_prefix(SHORTAGE).map(str::to_owned);
+    Ok(Err(Failure { pe, is_shortage: shortage.is_some(), message: shortage.unwrap_or(message) }))
 }
 
 /// Every PE's numbers.

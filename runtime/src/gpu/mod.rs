@@ -26,6 +26,7 @@ mod engine;
 #[cfg(feature = "ro")]
 mod far;
 mod hdp;
+mod heap_kind;
 mod host;
 mod library;
 mod open;

@@ -65,10 +65,6 @@ unsafe impl Transport for HostRoute {
         }
     }
 
-    fn direct(&self, _: Sym<u8>, _: u32) -> Option<*mut u8> {
-        None
-    }
-
     unsafe fn put(
         &self,
         _: impl Group,

@@ -50,7 +50,7 @@ impl CopyEngines {
 
         let thread = settings.sdma_threshold.unwrap_or(DEFAULT_THRESHOLD);
         let group = thread.saturating_mul(properties.wave_size as usize).max(LEAST_BYTES);
-        let publish = |queues: Option<Queues>| {
+        let publish = |queues: Option<Queues>| -> Result<_> {
             let link = gpu.allocate(Link::bytes(queues.as_ref()))?;
             let (place, watch) = (link.as_ptr(), *shared.device.watch());
             // SAFETY: the link has room, the word is committed, and no kernel runs yet.

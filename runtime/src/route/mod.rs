@@ -22,6 +22,7 @@ use oxshmem_core::PeSet;
 use oxshmem_heap::Window;
 use oxshmem_ipc::Ipc;
 
+use crate::error::require_same;
 use crate::settings::{BACKEND, Backend, DISABLE_MIXED_IPC};
 use crate::{Error, Result, Settings, World};
 
@@ -41,12 +42,8 @@ impl Mapped {
         }
         let only_ipc = settings.backend == Some(Backend::Ipc);
         let only_network = settings.disable_mixed_ipc == Some(true) && !only_ipc;
-        let wishes = [settings.backend.map_or(u8::MAX, |it| it as u8), only_network.into()];
-        let all = bootstrap.all_gather(&wishes)?;
-        if let Some(pe) = all.iter().position(|theirs| *theirs != all[0]) {
-            let name = if all[pe].first() == all[0].first() { DISABLE_MIXED_IPC } else { BACKEND };
-            return Err(Error::UnequalSetting { name, pe });
-        }
+        require_same(bootstrap, BACKEND, settings.backend.map(|backend| backend as u8))?;
+        require_same(bootstrap, DISABLE_MIXED_IPC, Some(only_network.into()))?;
         let nodes = bootstrap.n_nodes();
         if only_ipc && nodes > 1 {
             return Err(Error::IpcAcrossNodes { nodes });

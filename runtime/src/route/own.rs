@@ -12,7 +12,7 @@ use crate::backend::{Backend, Site};
 pub(crate) type Connect<'a> = Box<dyn FnOnce(Site) -> crate::Result<Arc<dyn Erased>> + 'a>;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Update {
+pub(crate) enum Purpose {
     Fetch,
     Post,
     Notify,
@@ -23,8 +23,8 @@ pub(crate) enum Update {
 pub(crate) enum Call {
     Put(Sym<u8>, *const u8, usize, Option<Signal>, Completion),
     Get(*mut u8, Sym<u8>, usize, Completion),
-    Narrow(Update, Sym<u32>, AtomicOp<u32>),
-    Wide(Update, Sym<u64>, AtomicOp<u64>),
+    Narrow(Purpose, Sym<u32>, AtomicOp<u32>),
+    Wide(Purpose, Sym<u64>, AtomicOp<u64>),
     Fence,
     Quiet,
     HandOver,
@@ -46,7 +46,7 @@ pub(crate) trait Erased: Backend {
 /// As for [`Transport::atomic`].
 unsafe fn update<W: Atomic>(
     via: &impl Transport,
-    kind: Update,
+    kind: Purpose,
     word: Sym<W>,
     op: AtomicOp<W>,
     pe: u32,
@@ -54,9 +54,9 @@ unsafe fn update<W: Atomic>(
     // SAFETY: the caller's promise.
     unsafe {
         match kind {
-            Update::Fetch => return via.atomic(word, op, pe).map(Into::into),
-            Update::Post => via.post_atomic(word, op, pe)?,
-            Update::Notify => via.notify(word, op, pe)?,
+            Purpose::Fetch => return via.atomic(word, op, pe).map(Into::into),
+            Purpose::Post => via.post_atomic(word, op, pe)?,
+            Purpose::Notify => via.notify(word, op, pe)?,
         }
     }
     Ok(0)
@@ -135,7 +135,7 @@ impl Own {
     /// As for [`Transport::atomic`].
     unsafe fn update<W: Atomic>(
         &self,
-        kind: Update,
+        kind: Purpose,
         word: Sym<W>,
         op: AtomicOp<W>,
         pe: u32,
@@ -159,10 +159,6 @@ impl Own {
 unsafe impl Transport for Own {
     fn local(&self, address: Sym<u8>) -> *mut u8 {
         self.held().backend.own_copy(address)
-    }
-
-    fn direct(&self, _: Sym<u8>, _: u32) -> Option<*mut u8> {
-        None
     }
 
     unsafe fn put(
@@ -193,17 +189,17 @@ unsafe impl Transport for Own {
 
     unsafe fn atomic<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<W> {
         // SAFETY: the caller's promise.
-        unsafe { self.update(Update::Fetch, word, op, pe) }
+        unsafe { self.update(Purpose::Fetch, word, op, pe) }
     }
 
     unsafe fn post_atomic<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.update(Update::Post, word, op, pe) }.map(drop)
+        unsafe { self.update(Purpose::Post, word, op, pe) }.map(drop)
     }
 
     unsafe fn notify<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.update(Update::Notify, word, op, pe) }.map(drop)
+        unsafe { self.update(Purpose::Notify, word, op, pe) }.map(drop)
     }
 
     unsafe fn put_signal(

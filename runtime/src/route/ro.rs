@@ -7,6 +7,7 @@ use oxshmem_ro::{Endpoint, HOST_SPACE, HostSpace, Network};
 
 use super::need_for_network;
 use crate::backend::{Backend, Site};
+use crate::error::{everywhere, require_same};
 use crate::settings::{RO_NETWORK, RoNetwork};
 use crate::{Error, Result, Settings};
 
@@ -61,12 +62,9 @@ fn open_network(
     mut refusals: Vec<String>,
 ) -> Result<(Box<dyn Network>, String)> {
     let wanted = settings.ro_network;
-    let wishes = bootstrap.all_gather(wanted.map(|network| network as u8).as_slice())?;
-    if let Some(pe) = wishes.iter().position(|theirs| *theirs != wishes[0]) {
-        return Err(Error::UnequalSetting { name: RO_NETWORK, pe });
-    }
+    require_same(bootstrap, RO_NETWORK, wanted.map(|network| network as u8))?;
     for (name, open) in allowed(settings) {
-        match oxshmem_ro::everywhere(bootstrap, open(bootstrap, settings)) {
+        match everywhere(bootstrap, open(bootstrap, settings)) {
             Ok(network) => return Ok((network, name.to_string())),
             Err(oxshmem_ro::Error::Bootstrap(error)) => return Err(error.into()),
             Err(error) => refusals.push(format!("{name}: {error}")),

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use fastrand::Rng;
-use oxshmem::ro::{Direction, Error, Event, Key, Limits, Lost, Network, Transfer};
+use oxshmem::ro::{Direction, Event, Key, Limits, Lost, Network, Transfer};
 use oxshmem_core::Thread;
 use oxshmem_core::arch::copy;
 
@@ -63,14 +63,6 @@ impl Unruly {
 
 // SAFETY: a transfer moves only its own bytes, within what is exposed, before it is reported.
 unsafe impl Network for Unruly {
-    fn address(&self) -> Vec<u8> {
-        Vec::new()
-    }
-
-    fn connect(&mut self, _: Vec<Vec<u8>>) -> Result<(), Error> {
-        Ok(())
-    }
-
     fn limits(&self) -> Limits {
         LIMITS
     }

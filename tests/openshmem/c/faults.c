@@ -1,10 +1,10 @@
 /* Stalls, leaves or runs out of something, in the way that its argument names. */
 #define _POSIX_C_SOURCE 200809L
-#include <dirent.h>
 #include <shmemx.h>
 #include <unistd.h>
 
 #include "check.h"
+#include "entries.h"
 
 static long word, words[3], sync_array[SHMEM_SYNC_SIZE], work[SHMEM_REDUCE_MIN_WRKDATA_SIZE + 2];
 static uint64_t signal_word;
@@ -38,14 +38,6 @@ static void limits(void) {
     CHECK(teams == 960 && team == SHMEM_TEAM_INVALID);
     for (int contexts = 0; contexts < 5000; contexts++) CHECK(shmem_ctx_create(0, &ctx) == 0);
     CHECK(!shmem_malloc((size_t)1 << 45) && shmem_malloc(8));
-}
-
-static long entries(const char *folder) {
-    long count = 0;
-    DIR *listing = opendir(folder);
-    while (readdir(listing)) count++;
-    closedir(listing);
-    return count;
 }
 
 /* Descriptors, threads, mappings and resident pages. */

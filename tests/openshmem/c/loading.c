@@ -1,17 +1,10 @@
 /* Loads the library that its argument names, and checks that this starts nothing. */
 #define _POSIX_C_SOURCE 200809L
-#include <dirent.h>
 #include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 
-static int entries(const char *folder) {
-    int count = 0;
-    DIR *listing = opendir(folder);
-    while (readdir(listing)) count++;
-    closedir(listing);
-    return count;
-}
+#include "entries.h"
 
 int main(int argc, char **argv) {
     int threads = entries("/proc/self/task"), descriptors = entries("/proc/self/fd");

@@ -4,13 +4,13 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
 use std::time::UNIX_EPOCH;
 
-use oxshmem_bootstrap::Bootstrap;
+use oxshmem_bootstrap::{Bootstrap, everywhere, exchange};
 use oxshmem_core::{Fault, Watch};
 use oxshmem_gpu::{Gpu, Place as Whereabouts};
 use oxshmem_verbs::{Access, Address, Destination, Driver, unreachable};
 
 use super::end::{End, Sizes, Users};
-use super::exchange::{Card, agree, decode_all, exchange};
+use super::exchange::{Card, decode_all};
 use super::segments::{Registered, Registrar, local_place};
 use super::{Choice, Error, Options, PROVIDER};
 use crate::{Gda, Link, Place, Segment};
@@ -171,7 +171,7 @@ impl Endpoint {
             exchange(&*job, Alone::new(&*job, options, &heap), |it| it.card.encode())?;
         let links = alone.ends.len();
         let cards = decode_all(&cards, |bytes| Card::decode(bytes, links, n_pes, me))?;
-        agree(&*job, alone.connect(me, &cards, options.traffic_class))?;
+        everywhere(&*job, alone.connect(me, &cards, options.traffic_class))?;
 
         let Alone { ends, registrar, holder, description, .. } = alone;
         let endpoint = Self {
@@ -193,7 +193,7 @@ impl Endpoint {
             host.aside(|watch| host.probe(watch))
         };
         let probed = probed.map_err(|(pe, fault)| Error::Unusable(endpoint.explain(pe, fault)));
-        agree(&*endpoint.job, probed).map(|()| endpoint)
+        everywhere(&*endpoint.job, probed).map(|()| endpoint)
     }
 
     fn books(&self) -> MutexGuard<'_, Books> {
@@ -243,7 +243,7 @@ impl Endpoint {
             books.registered.push(Registered { _region: region, segments });
             books.publish()
         };
-        agree(&*self.job, add()).inspect_err(|_| _ = self.remove_segment(offset))
+        everywhere(&*self.job, add()).inspect_err(|_| _ = self.remove_segment(offset))
     }
 
     /// Takes away the segment that starts at `offset`, on which no PE has an operation under way.

@@ -1,33 +1,9 @@
 //! What PEs tell each other.
 
-use oxshmem_bootstrap::Bootstrap;
 use oxshmem_verbs::Address;
 
 use super::Error;
 use crate::Place;
-
-/// Every PE's bytes, unless one has failed: then all do. Collective.
-pub(super) fn exchange<T>(
-    job: &dyn Bootstrap,
-    outcome: Result<T, Error>,
-    encode: impl FnOnce(&T) -> Vec<u8>,
-) -> Result<(T, Vec<Vec<u8>>), Error> {
-    let mut mine = outcome.as_ref().map_or_else(|error| error.to_string().into_bytes(), encode);
-    mine.push(outcome.is_ok().into());
-    let mut all = job.all_gather(&mine)?;
-    let value = outcome?;
-    for (pe, theirs) in all.iter_mut().enumerate() {
-        if theirs.pop() != Some(1) {
-            return Err(Error::OnPeer { pe, message: String::from_utf8_lossy(theirs).into() });
-        }
-    }
-    Ok((value, all))
-}
-
-/// Fails on every PE if `outcome` has on any. Collective.
-pub(super) fn agree<T>(job: &dyn Bootstrap, outcome: Result<T, Error>) -> Result<T, Error> {
-    Ok(exchange(job, outcome, |_| Vec::new())?.0)
-}
 
 /// What each PE's bytes say.
 pub(super) fn decode_all<T>(

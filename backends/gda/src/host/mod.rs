@@ -17,6 +17,7 @@ mod vendor;
 
 pub use choice::Choice;
 pub use endpoint::{Endpoint, Heap, OnGpu};
+use oxshmem_bootstrap::Complaint;
 pub use oxshmem_verbs::{Driver, Wishes};
 
 use crate::Provider;
@@ -60,6 +61,12 @@ pub enum Error {
     Unusable(String),
     #[error("on PE {pe}, {message}")]
     OnPeer { pe: usize, message: String },
+}
+
+impl From<Complaint> for Error {
+    fn from(Complaint { pe, message }: Complaint) -> Self {
+        Self::OnPeer { pe, message }
+    }
 }
 
 impl Error {

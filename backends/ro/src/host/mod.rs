@@ -23,7 +23,8 @@ use std::thread::JoinHandle;
 
 use engine::Engine;
 pub use network::{Direction, Event, Idle, Key, Limits, Lost, Network, Transfer};
-use oxshmem_bootstrap::Bootstrap;
+pub use oxshmem_bootstrap::everywhere;
+use oxshmem_bootstrap::{Bootstrap, Complaint, exchange};
 use oxshmem_core::arch::now_ns;
 use oxshmem_core::{Awaited, Cause, Fault, Operation, Thread, Watch};
 use queue::Queue;
@@ -53,6 +54,12 @@ pub enum Error {
     Bootstrap(#[from] oxshmem_bootstrap::Error),
 }
 
+impl From<Complaint> for Error {
+    fn from(Complaint { pe, message }: Complaint) -> Self {
+        Self::OnPeer { pe, message }
+    }
+}
+
 /// A PE's queue, its network and its proxy.
 pub struct Endpoint {
     engine: Arc<Engine>,
@@ -61,33 +68,12 @@ pub struct Endpoint {
     bootstrap: Arc<dyn Bootstrap>,
 }
 
-/// Every PE's `bytes`, unless `outcome` is an error on any. A PE's own error comes first.
-fn gather<T>(
-    bootstrap: &dyn Bootstrap,
-    outcome: Result<T, Error>,
-    bytes: impl FnOnce(&T) -> Vec<u8>,
-) -> Result<(T, Vec<Vec<u8>>), Error> {
-    let mut mine = outcome.as_ref().map_or_else(|error| error.to_string().into_bytes(), bytes);
-    mine.push(outcome.is_ok().into());
-    let parts = bootstrap.all_gather(&mine);
-    let (value, mut parts) = (outcome?, parts?);
-    match parts.iter_mut().position(|part| part.pop() != Some(1)) {
-        Some(pe) => Err(Error::OnPeer { pe, message: String::from_utf8_lossy(&parts[pe]).into() }),
-        None => Ok((value, parts)),
-    }
-}
-
-/// Fails on every PE if `outcome` has on any. Collective.
-pub fn everywhere<T>(bootstrap: &dyn Bootstrap, outcome: Result<T, Error>) -> Result<T, Error> {
-    Ok(gather(bootstrap, outcome, |_| Vec::new())?.0)
-}
-
 /// The key that proves messages. It differs between the worlds of one job.
 fn agree_on_key(bootstrap: &dyn Bootstrap) -> Result<[u8; 16], Error> {
     let mut nonce = vec![0; if bootstrap.rank() == 0 { 16 } else { 0 }];
     let flags = rustix::rand::GetRandomFlags::empty();
     let drawn = rustix::rand::getrandom(&mut nonce[..], flags).map_err(io::Error::from);
-    let (_, nonces) = gather(bootstrap, drawn.map_err(Error::from), |_| nonce)?;
+    let (_, nonces) = exchange(bootstrap, drawn.map_err(Error::from), |_| nonce)?;
     let secret = bootstrap.secret();
     let mut hasher = SipHasher24::new_with_key(&secret.as_chunks().0[0]);
     hasher.write(&secret);

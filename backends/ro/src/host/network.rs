@@ -14,11 +14,15 @@ use crate::Error;
 /// A transfer touches only the bytes that it names, and none once [`Event::Done`] has told of it or
 /// the network has been dropped. Peers reach only memory that is exposed.
 pub unsafe trait Network: Send {
-    /// What peers need in order to reach this PE.
-    fn address(&self) -> Vec<u8>;
+    /// What peers need in order to reach this PE, unless its number is enough.
+    fn address(&self) -> Vec<u8> {
+        Vec::new()
+    }
 
     /// Takes every PE's address, in order. All PEs call it at the same time.
-    fn connect(&mut self, addresses: Vec<Vec<u8>>) -> Result<(), Error>;
+    fn connect(&mut self, _addresses: Vec<Vec<u8>>) -> Result<(), Error> {
+        Ok(())
+    }
 
     /// What the network can carry. It is the same on all PEs.
     fn limits(&self) -> Limits;

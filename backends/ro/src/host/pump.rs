@@ -230,9 +230,8 @@ impl Pump {
         let engine = &*self.engine;
         let update = || {
             // SAFETY: a cell is aligned, and has room for both operands.
-            let operands = unsafe { data.cast::<[u64; 2]>().read() };
-            Update::from_parts(detail as u8, (detail >> 8) as u8, operands)
-                .ok_or(self.fault(Cause::Refused))
+            let [value, expected] = unsafe { data.cast::<[u64; 2]>().read() };
+            Update::decode([detail, value, expected]).ok_or(self.fault(Cause::Refused))
         };
         if matches!(kind, Kind::Fence | Kind::Signal) {
             engine.lock().fence();

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use oxshmem_core::arch::{Order, Word, copy};
-use oxshmem_core::{Atomic, Cause, Fault, Thread};
+use oxshmem_core::{Cause, Fault, Thread};
 
 use crate::message::{Place, Update};
 use crate::{Key, Network};
@@ -147,14 +147,7 @@ impl Space for HostSpace {
 
     unsafe fn atomic(&mut self, offset: usize, update: Update) -> u64 {
         // SAFETY: the caller's promise.
-        unsafe {
-            let word = self.window.add(offset);
-            if update.is_wide {
-                u64::apply(word.cast(), update.on())
-            } else {
-                u32::apply(word.cast(), update.on()).into()
-            }
-        }
+        unsafe { update.apply(self.window.add(offset)) }
     }
 
     fn direct(&self) -> Option<*mut u8> {

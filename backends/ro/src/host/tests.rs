@@ -10,7 +10,7 @@ use oxshmem_core::{AtomicOp, Cause};
 
 use super::queue::Queue;
 use crate::message::{Header, Place, Record, Update};
-use crate::{Error, Event, Limits, Lost, Network, Space};
+use crate::{Event, Limits, Lost, Network, Space};
 
 const SEGMENTS: [Range<u64>; 3] = [64..512, 512..1024, 2048..4096];
 
@@ -24,14 +24,6 @@ struct Wire {
 
 // SAFETY: it has no transfers.
 unsafe impl Network for Wire {
-    fn address(&self) -> Vec<u8> {
-        Vec::new()
-    }
-
-    fn connect(&mut self, _: Vec<Vec<u8>>) -> Result<(), Error> {
-        Ok(())
-    }
-
     fn limits(&self) -> Limits {
         Limits { message_bytes: 1024, transfer_from: usize::MAX }
     }

@@ -68,14 +68,6 @@ const FINALIZED: i32 = -1;
 
 // SAFETY: no memory is exposed, and MPI is given only the link's own buffers.
 unsafe impl Network for Mpi {
-    fn address(&self) -> Vec<u8> {
-        Vec::new()
-    }
-
-    fn connect(&mut self, _addresses: Vec<Vec<u8>>) -> Result<(), Error> {
-        Ok(())
-    }
-
     fn limits(&self) -> Limits {
         Limits { message_bytes: link::MESSAGE_BYTES, transfer_from: usize::MAX }
     }

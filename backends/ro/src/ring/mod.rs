@@ -171,8 +171,7 @@ impl Ring {
 
     #[inline(always)]
     fn apply<W: Atomic>(self, kind: Kind, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<u64> {
-        let (code, [value, expected]) = Update::new(op).parts();
-        let detail = u64::from(code) | (size_of::<W>() as u64) << 8;
+        let [detail, value, expected] = Update::new(op).encode();
         let (offset, operands) = (word.offset(), (value, expected));
         self.request(Command { kind, pe, offset, bytes: size_of_val(&operands), detail }, operands)
     }
@@ -209,11 +208,6 @@ unsafe impl Transport for Ring {
     fn local(&self, address: Sym<u8>) -> *mut u8 {
         // SAFETY: as in `watch`.
         unsafe { (*self.link).window }.wrapping_add(address.offset())
-    }
-
-    #[inline(always)]
-    fn direct(&self, _: Sym<u8>, _: u32) -> Option<*mut u8> {
-        None
     }
 
     #[inline(always)]

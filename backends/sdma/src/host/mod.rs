@@ -9,7 +9,7 @@ use std::vec::Vec;
 use std::{format, io};
 
 pub use kfd::{Driver, Kfd};
-use oxshmem_bootstrap::Bootstrap;
+use oxshmem_bootstrap::{Bootstrap, Complaint, gather_outcomes};
 use oxshmem_core::arch::{Order, Word};
 use oxshmem_core::{Fault, Watch};
 
@@ -65,11 +65,10 @@ impl Queues {
     ) -> Result<Result<Self, String>, oxshmem_bootstrap::Error> {
         let uuids = bootstrap.all_gather(&plan.uuid)?;
         let made = driver.and_then(|driver| Self::make(&driver, plan, bootstrap.rank(), &uuids));
-        let reason = made.as_ref().err().map(Error::to_string).unwrap_or_default();
-        let reasons = bootstrap.all_gather(reason.as_bytes())?;
-        Ok(match reasons.iter().enumerate().find(|(_, reason)| !reason.is_empty()) {
-            Some((pe, reason)) => Err(format!("PE {pe}: {}", String::from_utf8_lossy(reason))),
-            None => made.map_err(|error| error.to_string()),
+        let mine = made.as_ref().map(|_| Vec::new()).map_err(Error::to_string);
+        Ok(match gather_outcomes(bootstrap, mine)? {
+            Err(Complaint { pe, message }) => Err(format!("PE {pe}: {message}")),
+            Ok(_) => made.map_err(|error| error.to_string()),
         })
     }
 

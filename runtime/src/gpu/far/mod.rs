@@ -65,7 +65,7 @@ impl Far {
         let (job, stride) = (&*engine.world.bootstrap, engine.memory.window().stride);
         let endpoint = crate::route::Remote::endpoint_for_gpu(&engine.world)?;
         let window = device.local(Sym::<u8>::at_offset(0));
-        let prepare = || {
+        let prepare = || -> Result<_> {
             let space = || {
                 let (update, memory) = (engine.library.update.clone(), engine.memory.clone());
                 GpuSpace::new(gpu, update, window.expose_provenance(), memory, *host.watch())
