@@ -9,4 +9,5 @@ if $FULL; then
     cargo clippy "${set_up[@]}" -p oxshmem -p oxshmem-gda --all-targets -- -D warnings
     # Building `reports` puts the command beside the tests.
     cargo test "${set_up[@]}" --test reports --test set_up -- --include-ignored --test-threads=1
+    cargo test -p oxshmem-test-verbs --features no-nic --test set_up only_the_makes
 fi

@@ -64,7 +64,7 @@ fn bad_requests_are_named() {
 
 #[test]
 fn info_shows_features_and_settings_and_refuses_a_bad_one() {
-    let output = oxshmem(&["info"], &[("SHMEM_SYMMETRIC_SIZE", " 2G")]);
+    let output = oxshmem(&["info", "--env:full"], &[("SHMEM_SYMMETRIC_SIZE", " 2G")]);
     let words =
         String::from_utf8(output.stdout).unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(words.contains(" ipc on ") && words.contains("SHMEM_SYMMETRIC_SIZE 2G "), "{words}");
@@ -80,9 +80,31 @@ fn info_says_why_each_backend_is_passed_over() {
     assert!(report.contains("gda  is passed over: ROCSHMEM_BACKEND is ro"), "{report}");
 }
 
+/// The tests in `tests/observe`, `tests/sdma` and `tests/verbs` see these features on.
+#[test]
+fn what_needs_a_feature_that_is_off_names_it() {
+    let is_off = |name| oxshmem::features::TABLE.iter().any(|it| it.name == name && !it.is_on);
+    let bench = ["bench", "--cases", "fetch-add"];
+    if is_off("profile") && is_off("debug-trace-host") {
+        let output = oxshmem(&bench, &[("ROCSHMEM_DEBUG_LEVEL", "trace:stats")]);
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.success() && !said.contains("atomic"), "{said}");
+        assert!(said.contains("`profile`") && said.contains("`debug-trace-host`"), "{said}");
+    }
+    if is_off("gda") {
+        let said = complaint(&bench, &[("ROCSHMEM_BACKEND", "gda")]);
+        assert!(said.contains("add the Cargo feature `gda-mlx5`"), "{said}");
+    }
+    if is_off("sdma") {
+        let report = oxshmem(&["doctor", "--only", "sdma"], &[]).stdout;
+        assert!(String::from_utf8(report).unwrap().contains("lacks the Cargo feature `sdma`"));
+    }
+}
+
 #[test]
 fn the_doctor_tests_what_is_there_and_says_what_is_not() {
-    let output = oxshmem(&["doctor", "--only", "IPC"], &[("CUDA_VISIBLE_DEVICES", "")]);
+    let output =
+        oxshmem(&["doctor", "--only", "IPC, RO_MPI vmm-fabric,"], &[("CUDA_VISIBLE_DEVICES", "")]);
     let report = String::from_utf8(output.stdout).unwrap();
     let words = report.split_whitespace().collect::<Vec<_>>().join(" ");
     assert!(output.status.success() && words.contains("ipc host passed"), "{report}");

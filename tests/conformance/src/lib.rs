@@ -5,7 +5,7 @@
 //! the arena, so a stray byte is caught like a wrong one.
 
 pub mod cases;
-#[cfg(feature = "every-heap")]
+#[cfg(feature = "gpu-calls")]
 pub mod gpu_calls;
 mod lanes;
 mod lazy;

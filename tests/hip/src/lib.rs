@@ -4,7 +4,7 @@
 //!
 //! The host cannot follow a device address. Work on a stream runs only once it is waited for. The
 //! library's kernels run as the same Rust on the CPU, with a thread for each block.
-#![cfg(feature = "hip")]
+#![cfg(feature = "one-heap")]
 #![allow(non_snake_case, reason = "the functions are HIP's")]
 #![allow(clippy::undocumented_unsafe_blocks, reason = "callers pass what HIP's headers ask for")]
 

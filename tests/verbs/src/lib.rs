@@ -4,7 +4,7 @@
 //! A test preloads this library, and links the vendors' names to it. The devices are the folders in
 //! `$SYSFS_PATH/class/infiniband`. A call that a driver would refuse gets its error, and one whose
 //! effect is undefined ends the process.
-#![cfg(feature = "gda")]
+#![cfg(feature = "no-nic")]
 #![allow(non_camel_case_types, reason = "the structs are the headers'")]
 #![allow(clippy::undocumented_unsafe_blocks, reason = "callers pass what the headers ask for")]
 

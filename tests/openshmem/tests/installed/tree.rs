@@ -178,5 +178,14 @@ fn the_tarball_works_for_any_user_in_an_empty_folder() {
                 .any(|line| line.contains(name) && (!has_value || line.ends_with(value)))
     };
     assert!(defines.clone().count() > 30);
+    let head = command("git").args(["rev-parse", "HEAD"]).output().unwrap();
+    let hash = String::from_utf8(head.stdout).unwrap();
+    let hash = if head.status.success() { hash.trim() } else { "unknown" };
+    assert!(header.contains(&format!("ROCSHMEM_GIT_HASH {hash:?}\n")), "{header}");
+    let place = format!("{:?}", folder.path().canonicalize().unwrap());
+    assert!(
+        report.lines().any(|it| it.contains("_INSTALL_PREFIX") && it.ends_with(&place)),
+        "{report}"
+    );
     assert_eq!(defines.find(|&define| !is_shown(define)), None, "{report}");
 }

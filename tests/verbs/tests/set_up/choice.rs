@@ -4,7 +4,7 @@ use oxshmem::backends::{examine, survey};
 use oxshmem::settings::Backend;
 use oxshmem::{Settings, World};
 
-use crate::machine::{Machine, assert_has, built, job, settings, unforced};
+use crate::machine::{MAKES, Machine, assert_has, built, job, settings, unforced};
 
 fn routes(nodes: &[usize], settings: &Settings) -> Vec<(Backend, String)> {
     let route = |world: World| Ok((world.backend().unwrap(), world.route_description()));
@@ -43,6 +43,18 @@ fn without_a_nic_gda_is_passed_over_quietly_or_refused_if_forced() {
         );
     });
     assert_eq!(stderr.unwrap_or_default(), "");
+}
+
+#[test]
+fn only_the_makes_that_are_built_are_used() {
+    Machine::with(&MAKES).run(|_| {
+        for (nic, feature) in MAKES.into_iter().zip(["gda-mlx5", "gda-bnxt", "gda-ionic"]) {
+            let is_on = oxshmem::features::TABLE.iter().any(|it| it.name == feature && it.is_on);
+            let outcome = job(&[0, 1], &settings(&[("ROCSHMEM_USE_IB_HCA", nic)]), World::finalize);
+            assert_eq!(outcome.is_ok(), is_on, "{nic}: {outcome:?}");
+            _ = outcome.inspect_err(|why| assert_has(&why.to_string(), &[feature]));
+        }
+    });
 }
 
 #[test]

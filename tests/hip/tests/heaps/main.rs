@@ -1,5 +1,7 @@
 //! The HIP host code on all five heaps, against the test runtime.
 
+mod switches;
+
 use std::process::Command;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
@@ -262,55 +264,6 @@ fn the_threads_choice_of_gpu_is_used_and_kept() {
         assert_eq!(world.gpu()?.gpu().properties().ordinal, world.my_pe());
         assert_eq!(Gpu::chosen()?, Some(choice));
         assert_eq!(world.chosen_gpu()?.gpu().properties().ordinal, choice);
-        world.finalize()
-    })
-    .unwrap();
-}
-
-#[test]
-#[cfg(feature = "hdp-flush")]
-fn the_host_flushes_for_itself_and_for_kernels() {
-    use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
-    let _machine = machine(Machine::default());
-    World::threads_with(1, &settings(HeapKind::FineGrained), |world| {
-        let (gpu, mut flag) = (world.gpu()?, 0usize);
-        // SAFETY: the test runtime's register is a static, and the flag is the world's host memory.
-        let [register, flag] = unsafe {
-            let place = gpu.device().local(oxshmem_kernels::HDP_FLUSH_ADDRESS);
-            gpu.stream().copy_now((&raw mut flag).cast(), place.cast(), 8)?;
-            [gpu.gpu().properties().hdp_flush_register.unwrap(), flag]
-                .map(|at| AtomicU32::from_ptr(at as _))
-        };
-        std::thread::sleep(std::time::Duration::from_millis(50));
-        register.store(0, SeqCst);
-        gpu.raw_host().quiet(oxshmem_kernels::Thread)?;
-        assert_eq!(register.swap(0, SeqCst), 1);
-        flag.store(1, SeqCst);
-        let awaited = oxshmem_kernels::Awaited {
-            operation: oxshmem_kernels::Operation::Wait,
-            peer: None,
-            value: 1,
-        };
-        world.raw().watch().wait(oxshmem_kernels::Thread, awaited, || {
-            (register.load(SeqCst) == 1).then_some(())
-        })?;
-        world.finalize()
-    })
-    .unwrap();
-}
-
-/// No kernel driver knows the test runtime's GPUs.
-#[cfg(feature = "sdma")]
-#[rstest]
-#[case::unasked(None, "ROCSHMEM_SDMA_ENABLED is off")]
-#[case::asked(Some(true), "PE 0: ")]
-fn a_job_without_sdma_queues_works(#[case] sdma: Option<bool>, #[case] why: &str) {
-    let (_machine, mut settings) = (machine(Machine::default()), settings(HeapKind::FineGrained));
-    settings.sdma = sdma;
-    World::threads_with(PES, &settings, |world| {
-        let gpu = world.gpu()?;
-        assert!(gpu.why_no_copy_engines().is_some_and(|said| said.starts_with(why)));
-        Bench::new(&gpu, gpu.everyone(), 400_001)?.transfers(Caller::Stream, 400_001, [16, 1])?;
         world.finalize()
     })
     .unwrap();
