@@ -75,7 +75,7 @@ impl Payloads {
 
 /// The bits that number `count` things. Tables are padded to that, which saves each lane a division.
 #[inline(always)]
-fn bits_for(count: u32) -> u32 {
+pub(super) fn bits_for(count: u32) -> u32 {
     u32::BITS - (count - 1).leading_zeros()
 }
 
@@ -203,16 +203,11 @@ impl<G: Group> Fold<'_, G> {
         combine: impl Fn(U, U) -> U,
     ) {
         let units = self.source.bytes.div_ceil(size_of::<U>()) as u32;
-        let accumulate = |so_far, rank, next| match rank {
-            _ if rank >= self.ranks => so_far,
-            0 => next,
-            _ => combine(so_far, next),
-        };
         // SAFETY: the caller's promise.
         unsafe {
             match self.group.size() >= SHUFFLE_LANES {
-                true => self.across_lanes(mailbox, units, accumulate),
-                false => self.in_each_lane(mailbox, units, accumulate),
+                true => self.across_lanes(mailbox, units, combine),
+                false => self.in_each_lane(mailbox, units, combine),
             }
         }
     }
@@ -223,9 +218,9 @@ impl<G: Group> Fold<'_, G> {
         &self,
         mailbox: &mut Mailbox<'_, impl Transport, G>,
         units: u32,
-        accumulate: impl Fn(U, u32, U) -> U,
+        combine: impl Fn(U, U) -> U,
     ) {
-        let Self { group, team, dest, source, .. } = *self;
+        let Self { group, team, dest, source, ranks } = *self;
         let (shift, lanes) = (bits_for(team.size()), group.size() / SHUFFLE_LANES * SHUFFLE_LANES);
         let cells =
             if group.rank() < lanes { (units << shift).next_multiple_of(SHUFFLE_LANES) } else { 0 };
@@ -245,16 +240,20 @@ impl<G: Group> Fold<'_, G> {
                 let theirs = mailbox.receive_in_step(wanted);
                 if wanted.is_some() { theirs } else { own }
             };
-            let (mut so_far, mut rank) = (U::zeroed(), 0);
-            while rank < team.size() {
-                rank = keep_rolled(rank as usize) as u32;
-                let (from, mut next) = ((cell - sender) % SHUFFLE_LANES + rank, value);
-                for piece in bytemuck::bytes_of_mut(&mut next).as_chunks_mut().0 {
+            let of_rank = |rank: u32| {
+                let (from, mut theirs) = ((cell - sender) % SHUFFLE_LANES + rank, value);
+                for piece in bytemuck::bytes_of_mut(&mut theirs).as_chunks_mut().0 {
                     *piece = group.shuffle(u32::from_ne_bytes(*piece), from).to_ne_bytes();
                 }
-                so_far = accumulate(so_far, rank, next);
+                theirs
+            };
+            let (mut so_far, mut rank) = (of_rank(0), 1);
+            while rank < ranks {
+                rank = keep_rolled(rank as usize) as u32;
+                so_far = combine(so_far, of_rank(rank));
                 rank += 1;
             }
+            let so_far = if ranks == 0 { U::zeroed() } else { so_far };
             if unit < units && sender == 0 {
                 // SAFETY: as above. The shuffles came after every lane's load of this unit.
                 unsafe { dest.store(0, unit, so_far) };
@@ -269,7 +268,7 @@ impl<G: Group> Fold<'_, G> {
         &self,
         mailbox: &mut Mailbox<'_, impl Transport, G>,
         units: u32,
-        accumulate: impl Fn(U, u32, U) -> U,
+        combine: impl Fn(U, U) -> U,
     ) {
         let Self { team, dest, source, .. } = *self;
         // SAFETY: the caller's promise; the units are those of the payloads.
@@ -290,7 +289,11 @@ impl<G: Group> Fold<'_, G> {
                         0 => source.load(rank as u32, unit),
                         distance => mailbox.receive(distance - 1, first_word::<U>(unit)),
                     };
-                    so_far = accumulate(so_far, rank as u32, next);
+                    so_far = match rank as u32 {
+                        rank if rank >= self.ranks => so_far,
+                        0 => next,
+                        _ => combine(so_far, next),
+                    };
                 });
                 dest.store(0, unit, so_far);
             };

@@ -1,13 +1,15 @@
 //! Collectives that move data without combining it.
 
-use oxshmem_arch::{Group, pin_here, store_shared};
+use oxshmem_arch::{Group, Own, Packet, Quad, keep_rolled, pin_here, store_shared};
 
 use super::crew::lean;
-use super::letters::Payloads;
+use super::letters::{Payloads, bits_for};
 use super::{Reach, crew, own_part, portion};
 use crate::context::Context;
 use crate::team::Tag;
 use crate::{Completion, Element, Fault, Operation, Result, Strides, Sym, Team, Transport};
+
+const QUAD: usize = size_of::<Quad>();
 
 /// The most that a broadcast's root sends in all, if every member fetches the whole from it.
 const FETCH_WHOLE_BYTES: u32 = 512 << 10;
@@ -88,35 +90,39 @@ impl<T: Transport> Context<T> {
         let tag = tag.at(dest).at(source);
         // While the root sends little, or no more than it must, lanes are done soonest this way.
         let is_pair = team.size() == 2 && !spans_nodes;
-        if !G::IS_THREAD && (is_pair || team.total_is_within(bytes, FETCH_WHOLE_BYTES)) {
-            let reach = Reach { is_target: me == root, writes_peers: false };
-            // SAFETY: the caller's promise; the part lies inside both buffers.
-            return unsafe {
-                self.between_meetings_with(group, team, tag, reach, || {
-                    if !receives(me) {
-                        return Ok(());
-                    }
-                    let part = portion::<u8>(group, 0..bytes);
-                    let (to, from) = (self.local(dest.add(part.start)), source.add(part.start));
-                    let pe = team.pe(root);
-                    self.transport.get(lean(group), to, from, part.len(), pe, Completion::Blocking)
-                })
-            };
-        }
-        // Each member fetches a part and hands it to the others, so the root sends each byte once.
-        let part = if spans_nodes && team.size() == 2 {
-            // The other member has nobody to hand a part to, and asking for it would cost a trip.
-            0..if me == root { bytes } else { 0 }
-        } else {
-            own_part::<u8>(group, team, pin_here(bytes))
-        };
-        let (to, from) = (dest.add(part.start), source.add(part.start));
+        let fetches_whole =
+            !G::IS_THREAD && (is_pair || team.total_is_within(bytes, FETCH_WHOLE_BYTES));
+        let reach = Reach { is_target: !fetches_whole || me == root, writes_peers: !fetches_whole };
         // A root that would get its own bytes back over a network copies them instead.
         let copies_itself = spans_nodes && me == root && receives(me);
         let held = if me == root { source } else { dest };
         // SAFETY: the caller's promise; the part lies inside both buffers.
         unsafe {
-            self.between_meetings(group, team, tag, || {
+            self.between_meetings_with(group, team, tag, reach, || {
+                if fetches_whole {
+                    if !receives(me) {
+                        return Ok(());
+                    }
+                    let part = portion::<u8>(group, 0..bytes);
+                    let (to, from) = (self.local(dest.add(part.start)), source.add(part.start));
+                    let (pe, bytes) = (team.pe(root), part.len());
+                    return self.transport.get(
+                        lean(group),
+                        to,
+                        from,
+                        bytes,
+                        pe,
+                        Completion::Blocking,
+                    );
+                }
+                // Each member fetches a part and hands it to the others, so the root sends each byte once.
+                let part = if spans_nodes && team.size() == 2 {
+                    // The other member has nobody to hand a part to, and asking for it would cost a trip.
+                    0..if me == root { bytes } else { 0 }
+                } else {
+                    own_part::<u8>(group, team, pin_here(bytes))
+                };
+                let (to, from) = (dest.add(part.start), source.add(part.start));
                 if part.is_empty() && !copies_itself
                     || self.fan_out(group, team, [to, from], part.len(), root, receives(root))
                 {
@@ -156,6 +162,9 @@ impl<T: Transport> Context<T> {
                 }
                 Ok(())
             })?;
+            if fetches_whole {
+                return Ok(());
+            }
             let part_of = |rank| crew::part_of::<u8>(0..bytes, rank, team.size());
             self.relay(group, team, tag, dest, held, part_of, |rank| rank != root)
         }
@@ -399,9 +408,9 @@ impl<T: Transport> Context<T> {
     /// Starts a put of `bytes` to `dest` on every member that `wants` it, from `source + rank * step`.
     #[allow(clippy::too_many_arguments)]
     #[inline(always)]
-    unsafe fn put_to_all(
+    unsafe fn put_to_all<G: Group>(
         &self,
-        group: impl Group,
+        group: G,
         team: &Team,
         dest: Sym<u8>,
         source: Sym<u8>,
@@ -411,6 +420,13 @@ impl<T: Transport> Context<T> {
     ) -> Result<()> {
         let part = portion::<u8>(group, 0..bytes);
         let (dest, source, bytes) = (dest.add(part.start), source.add(part.start), part.len());
+        let is_aligned = (dest.offset() | source.offset() | bytes | step).is_multiple_of(QUAD);
+        let is_short = bytes.wrapping_sub(1) < group.size() as usize * QUAD;
+        if T::ALWAYS_DIRECT && !G::IS_THREAD && is_aligned && is_short {
+            // SAFETY: the caller's promise.
+            unsafe { self.store_to_all(group, team, dest, source, step, bytes as u32) };
+            return Ok(());
+        }
         self.each_member(team, |rank| {
             let from = source.add(rank as usize * step);
             if bytes == 0 || !wants(rank) || (rank == team.rank() && from == dest) {
@@ -428,5 +444,32 @@ impl<T: Transport> Context<T> {
                 )
             }
         })
+    }
+
+    /// [`Context::put_to_all`] of a few aligned packets to mapped members. The lanes share out the
+    /// members as well, since each would otherwise plan a copy for every one.
+    #[inline(always)]
+    unsafe fn store_to_all(
+        &self,
+        group: impl Group,
+        team: &Team,
+        dest: Sym<u8>,
+        source: Sym<u8>,
+        step: usize,
+        bytes: u32,
+    ) {
+        let shift = bits_for(bytes);
+        let (mut cell, end) = (group.rank() * QUAD as u32, team.size() << shift);
+        while cell < end {
+            cell = keep_rolled(cell as usize) as u32;
+            let (rank, offset) = (team.rank_after(cell >> shift), cell & ((1 << shift) - 1));
+            let from = self.local(source.add(rank as usize * step + offset as usize));
+            let to = self.direct(dest.add(offset as usize), team.pe(rank)).unwrap_or_default();
+            if offset < bytes && to != from {
+                // SAFETY: the caller's promise; the packet is aligned and inside both blocks.
+                unsafe { Own::<Quad>::load(from).store(to) };
+            }
+            cell += group.size() * QUAD as u32;
+        }
     }
 }

@@ -85,7 +85,8 @@ impl Tag {
     /// Also compares `buffer`, for a collective in which members reach into each other's.
     #[inline(always)]
     pub(crate) fn at<E>(self, buffer: Sym<E>) -> Self {
-        Self { arguments: self.arguments.rotate_left(23) ^ buffer.offset() as u64, ..self }
+        let mixed = self.arguments.wrapping_mul(0x2545_f491_4f6c_dd1d);
+        Self { arguments: mixed ^ buffer.offset() as u64, ..self }
     }
 
     /// For a meeting that, unless it `publishes`, only says that this PE has arrived and has done
@@ -453,6 +454,8 @@ impl<T: Transport> Context<T> {
             return Ok(());
         }
         let mut mailbox = self.open_mailbox(group, team, tag);
+        // SAFETY: the caller's promise.
+        unsafe { mailbox.read_epoch() };
         correspond(&mut mailbox);
         // SAFETY: the caller's promise.
         unsafe { mailbox.close() }
@@ -470,9 +473,9 @@ impl<T: Transport> Context<T> {
         let mut ports = fan_out(team.size(), 1);
         // SAFETY: the caller's promise.
         unsafe {
+            mailbox.read_epoch();
             loop {
                 if group.rank() < SHUFFLE_LANES {
-                    mailbox.read_epoch();
                     // The lanes that write letters publish the whole group's stores, and those that
                     // earlier rounds have acquired.
                     match tag.publishes || mailbox.distance > 1 {
