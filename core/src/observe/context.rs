@@ -63,12 +63,12 @@ fn for_all(team: &Team, count: usize) -> usize {
     count.saturating_mul(team.size() as usize)
 }
 
-/// An fcollect or, if not, an alltoall.
+/// An fcollect or, if not, an alltoall. Only its own PE reads a source, so that may be anywhere.
 #[inline(always)]
-fn dealing<E>(is_fcollect: bool, team: &Team, dest: Sym<E>, source: Sym<E>, count: usize) -> Call {
+fn dealing<E>(is_fcollect: bool, team: &Team, dest: Sym<E>, count: usize) -> Call {
     let all = for_all(team, count);
     let (kind, sent) = if is_fcollect { (Kind::Fcollect, count) } else { (Kind::Alltoall, all) };
-    Call::moving(kind, source, sent).and(dest, all)
+    Call::moving(kind, dest, all).of_bytes(sent.saturating_mul(size_of::<E>()))
 }
 
 impl<T: Transport> Observed<T> {
@@ -209,11 +209,11 @@ impl<T: Transport> Observed<T> {
         broadcast_bytes[G: Group](group: G, team: &Team, dest: Sym<u8>, source: Sym<u8>, bytes: usize, root: u32, root_dest: RootDest) -> Result<()>
             = group, Call::moving(Kind::Broadcast, source, bytes).and(dest, bytes).naming(root, team.size());
         fcollect[E: Element](group: impl Group, team: &Team, dest: Sym<E>, source: Sym<E>, count: usize) -> Result<()>
-            = group, dealing(true, team, dest, source, count);
+            = group, dealing(true, team, dest, count);
         alltoall[E: Element](group: impl Group, team: &Team, dest: Sym<E>, source: Sym<E>, count: usize) -> Result<()>
-            = group, dealing(false, team, dest, source, count);
+            = group, dealing(false, team, dest, count);
         deal[G: Group](group: G, team: &Team, operation: Operation, dest: Sym<u8>, source: Sym<u8>, bytes: usize) -> Result<()>
-            = group, dealing(operation != Operation::Alltoall, team, dest, source, bytes);
+            = group, dealing(operation != Operation::Alltoall, team, dest, bytes);
         alltoalls[E: Element](group: impl Group, team: &Team, dest: Sym<E>, source: Sym<E>, dest_stride: usize, source_stride: usize, count: usize) -> Result<()>
             = group, {
                 let shape = Strides::elements(0, 0, for_all(team, count));
