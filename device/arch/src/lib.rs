@@ -81,6 +81,17 @@ pub unsafe fn read_constant_if(wanted: bool, entry: *const *mut u8, otherwise: *
     }
 }
 
+/// In a kernel that was launched early, waits until the stream's earlier kernels have ended and
+/// their stores are visible. Only NVIDIA GPUs from sm_90 on start one early.
+#[inline(always)]
+pub fn wait_for_earlier_kernels() {
+    #[cfg(target_feature = "sm_90")]
+    // SAFETY: only waits.
+    unsafe {
+        core::arch::asm!("griddepcontrol.wait;", options(nostack));
+    }
+}
+
 /// Asks for the cache line of `address`, for a store that is to come. Any address will do.
 #[inline(always)]
 pub fn prepare_store(address: *const u8) {

@@ -1,6 +1,6 @@
 //! The entry points. A fault reaches the host through the job's board.
 
-use oxshmem_kernels::{Group, Sym, Team, Workgroup};
+use oxshmem_kernels::{Group, Sym, Team, Workgroup, arch};
 
 use crate::{Movement, Packed, Transfer, Update};
 
@@ -41,6 +41,7 @@ macro_rules! kernels {
         #[allow(improper_ctypes_definitions, reason = "one compiler lays out both sides")]
         #[unsafe(no_mangle)]
         unsafe extern "gpu-kernel" fn $name $parameters {
+            arch::wait_for_earlier_kernels();
             // SAFETY: the caller's promise.
             _ = unsafe { $body };
         }

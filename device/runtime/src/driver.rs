@@ -194,6 +194,16 @@ pub unsafe trait Driver: Send + Sync {
         shape: Shape,
         arguments: &[*const c_void],
     ) -> Result<(), Error>;
+    unsafe fn launch_early(
+        &self,
+        stream: Handle,
+        function: Handle,
+        shape: Shape,
+        arguments: &[*const c_void],
+    ) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        unsafe { self.launch(stream, function, shape, arguments) }
+    }
 
     fn create_event(&self) -> Result<Handle, Error>;
     unsafe fn destroy_event(&self, event: Handle) -> Result<(), Error>;

@@ -101,6 +101,22 @@ impl Stream {
         })
     }
 
+    /// As [`Stream::launch`], but the GPU may start the kernel while the one before it ends.
+    ///
+    /// # Safety
+    /// As for [`Stream::launch`], and the kernel begins with `oxshmem_arch::wait_for_earlier_kernels`.
+    pub unsafe fn launch_early(
+        &self,
+        function: &Function,
+        shape: Shape,
+        arguments: impl Arguments,
+    ) -> Result<(), Error> {
+        arguments.with_pointers(|pointers| {
+            // SAFETY: the caller's promise.
+            unsafe { self.gpu.driver.launch_early(self.handle, function.handle, shape, pointers) }
+        })
+    }
+
     /// Queues a copy. Each side may be host or device memory.
     ///
     /// # Safety

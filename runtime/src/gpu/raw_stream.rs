@@ -67,7 +67,11 @@ impl RawStream<'_> {
         let kernel = &self.library_for(needs_network).transfer;
         // SAFETY: the caller's promise, and these are the kernel's parameters.
         Ok(unsafe {
-            self.stream.launch(&kernel.function, kernel.shape(bytes, 1), (*self.device, transfer))
+            self.stream.launch_early(
+                &kernel.function,
+                kernel.shape(bytes, 1),
+                (*self.device, transfer),
+            )
         }?)
     }
 
@@ -76,7 +80,9 @@ impl RawStream<'_> {
         let kernel = &self.library_for(team.spans_nodes()).movement;
         let shape = kernel.shape(bytes, team.size());
         // SAFETY: as in `transfer`.
-        Ok(unsafe { self.stream.launch(&kernel.function, shape, (*self.device, *team, movement)) }?)
+        Ok(unsafe {
+            self.stream.launch_early(&kernel.function, shape, (*self.device, *team, movement))
+        }?)
     }
 
     /// Completes the operations of earlier kernels.
@@ -200,7 +206,7 @@ impl RawStream<'_> {
         let shape = kernel.shape(own_part(team, count * size_of::<E>()), team.size());
         let arguments = (*self.device, *team, Packed::of::<E, O>(), dest, source, count);
         // SAFETY: as in `transfer`.
-        Ok(unsafe { self.stream.launch(&kernel.function, shape, arguments) }?)
+        Ok(unsafe { self.stream.launch_early(&kernel.function, shape, arguments) }?)
     }
 }
 

@@ -398,6 +398,54 @@ unsafe impl Driver for Cuda {
         }
     }
 
+    unsafe fn launch_early(
+        &self,
+        stream: Handle,
+        function: Handle,
+        shape: Shape,
+        arguments: &[*const c_void],
+    ) -> Result<(), Error> {
+        use sys::CUfunction_attribute::CU_FUNC_ATTRIBUTE_PTX_VERSION;
+        use sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+        use sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
+
+        let _scope = self.enter()?;
+        let (mut level, mut capture) = (0, CU_STREAM_CAPTURE_STATUS_NONE);
+        unsafe {
+            call!(cuFuncGetAttribute(
+                &raw mut level,
+                CU_FUNC_ATTRIBUTE_PTX_VERSION,
+                function as _
+            ))?;
+            call!(cuStreamIsCapturing(stream as _, &raw mut capture))?;
+            // Older code has no instruction to wait with. A graph would get a kind of edge that
+            // `cudaGraphGetEdges` refuses to list.
+            if level < 90 || capture != CU_STREAM_CAPTURE_STATUS_NONE {
+                return self.launch(stream, function, shape, arguments);
+            }
+            let mut early = sys::CUlaunchAttribute {
+                id: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+                pad: [0; 4],
+                value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+            };
+            let Shape { grid, block, shared_bytes } = shape;
+            let launch = sys::CUlaunchConfig {
+                gridDimX: grid[0],
+                gridDimY: grid[1],
+                gridDimZ: grid[2],
+                blockDimX: block[0],
+                blockDimY: block[1],
+                blockDimZ: block[2],
+                sharedMemBytes: shared_bytes,
+                hStream: stream as _,
+                attrs: &raw mut early,
+                numAttrs: 1,
+            };
+            let list = arguments.as_ptr().cast_mut().cast();
+            call!(cuLaunchKernelEx(&raw const launch, function as _, list, null_mut()))
+        }
+    }
+
     fn create_event(&self) -> Result<Handle, Error> {
         let (mut event, flags) = (null_mut(), sys::CUevent_flags::CU_EVENT_DEFAULT);
         unsafe { call!(self, cuEventCreate(&raw mut event, flags as u32)) }?;
