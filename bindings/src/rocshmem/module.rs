@@ -8,7 +8,7 @@ use oxshmem::gpu::{Buffer, GpuWorld};
 use oxshmem::raw::RawTeam;
 use oxshmem::{Error, MAX_TEAMS, Settings};
 use oxshmem_abi::code::{ERROR, SUCCESS};
-use oxshmem_abi::far::Near;
+use oxshmem_abi::far::Network;
 use oxshmem_abi::{State, TeamHandle};
 
 use super::session::{self, Device, session};
@@ -57,10 +57,10 @@ impl Tables {
             teams: memory.as_ptr().wrapping_add(size_of::<State>()).cast(),
             pool: memory.as_ptr().wrapping_add(pool_start).cast(),
             pool_size: pool_size as u32,
-            near: match Near::only(gpu.shared_team().members(), gpu.device().my_pe()) {
-                near if gpu.nic_carries_all_atomics() => near.without_atomics(),
-                near if gpu.is_networked() => near,
-                _ => Near::ALL,
+            network: match (gpu.nic_carries_all_atomics(), gpu.is_networked()) {
+                (true, _) => Network::UnmappedAndAtomics,
+                (_, true) => Network::Unmapped,
+                _ => Network::Absent,
             },
         };
         // SAFETY: the memory has room for both.

@@ -17,12 +17,13 @@ pub unsafe fn send(
     flag: i32,
     pe: i32,
 ) {
-    assert!(flag != 0);
     // SAFETY: the caller's promise.
     unsafe {
         let (device, pe) = state.aim(context, pe, Kind::Put);
         state.check(device.send(group, state.sym(slot), source, bytes, flag as u32, pe));
     }
+    // Last, so that the message does not wait for it. Nobody receives one whose flag is zero.
+    assert!(flag != 0);
 }
 
 /// Waits for a message in `slot`.

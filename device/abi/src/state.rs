@@ -3,7 +3,7 @@
 use oxshmem_kernels::observe::{CHECKS, Call, Kind};
 use oxshmem_kernels::{Context, Device, Mapped, Result, Sym, Team, Thread, Transport, arch};
 
-use crate::far::Near;
+use crate::far::Network;
 use crate::{ContextHandle, TeamHandle};
 
 /// The host writes a copy of this to each module's constant memory. To C++ it is plain bytes.
@@ -21,8 +21,8 @@ pub struct State<R = Mapped> {
     pub pool: *mut u32,
     /// The number of contexts in the pool.
     pub pool_size: u32,
-    /// Which PEs need no network.
-    pub near: Near,
+    /// What needs the network.
+    pub network: Network,
 }
 
 /// The size of a module's copy, in the header.

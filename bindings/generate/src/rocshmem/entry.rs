@@ -31,8 +31,7 @@ const UNTYPED: &str = "
     ht   int translate_pe(rocshmem_team_t from, int rank, rocshmem_team_t to) => context::translate_pe
     t    int job_needs_network() => far::job
     t    int atomics_need_network() => far::atomics
-    t    int pe_may_need_network(CTX, int pe) => far::pe
-    t    int pe_needs_network(CTX, int pe) => far::window
+    t    int pe_needs_network(CTX, int pe) => far::pe
     t    int team_needs_network(rocshmem_team_t team) => far::team
 
     htwg void barrier(CTX, rocshmem_team_t team) => collective::barrier

@@ -5,7 +5,7 @@
 
 use super::entry::Entry;
 use super::ptx_calls::Functions;
-use super::ptx_lift::{Lifted, lift};
+use super::ptx_lift::{Lifted, lift, spell_whole};
 use super::routing::device_functions;
 
 /// A variable in shared memory. It becomes the operand after the parameters.
@@ -126,6 +126,11 @@ fn definition(entry: &Entry, ptx: &str, functions: &mut Functions) -> Result<Str
         .0;
     let (body, called) = &functions.add_for(ptx, body)?;
     let names: Vec<_> = entry.parameters.iter().map(|(_, name)| *name).collect();
+    let inlining = if entry.is_far() { "OXSHMEM_FAR_ENTRY" } else { "OXSHMEM_ENTRY" };
+    let head = format!("{}{inlining} {}", entry.callers.space(), entry.prototype());
+    if let Some(statements) = spell_whole(body, &names, entry.returns) {
+        return Ok(format!("{head} {{ {statements}}}\n"));
+    }
     let lifted = if entry.is_far() { Lifted::nothing_of(body) } else { lift(body, &names) };
     let lines = lifted.body.lines().map(|line| translate(line, entry));
     let code = lines.collect::<Result<String, _>>()?;
@@ -147,11 +152,8 @@ fn definition(entry: &Entry, ptx: &str, functions: &mut Functions) -> Result<Str
         .iter()
         .any(|instruction| effects.contains(instruction));
     let (volatile, clobbers) = if is_pure { ("", "") } else { (" volatile", " : \"memory\"") };
-    let inlining = if entry.is_far() { "OXSHMEM_FAR_ENTRY" } else { "OXSHMEM_ENTRY" };
     Ok(format!(
-        "{}{inlining} {} {{ {}{declare}asm{volatile}(\"{{{code}_Lend:}}\" : {output} : {}{clobbers});{give} }}\n",
-        entry.callers.space(),
-        entry.prototype(),
+        "{head} {{ {}{declare}asm{volatile}(\"{{{code}_Lend:}}\" : {output} : {}{clobbers});{give} }}\n",
         lifted.prologue,
         inputs.join(", "),
     ))

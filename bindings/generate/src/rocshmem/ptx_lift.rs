@@ -13,7 +13,9 @@ const OPERAND: &str = "LIFTED";
 
 /// How the assembly of `read_constant_if` starts.
 const LOOK_UP: &str = "{ .reg .pred %wanted;";
-/// The header's function with that assembly.
+/// How the assembly of an access to a shared word starts.
+const ON_GLOBAL: &str = "{ .reg .b64 %at; cvta.to.global.u64 %at,";
+/// The header's function with a look-up's assembly.
 const WINDOW: &str = "read_constant_if";
 
 /// Each operation, and how C++ spells it on the operands `A`, `B` and `C`.
@@ -75,6 +77,7 @@ fn type_of(register: &str) -> Option<(&'static str, char)> {
     match register.trim_end_matches(|c: char| c.is_ascii_digit()) {
         "%rd" => Some(("uint64_t", 'l')),
         "%r" => Some(("uint32_t", 'r')),
+        "%rs" => Some(("uint16_t", 'h')),
         "%p" => Some(("bool", 'r')),
         _ => None,
     }
@@ -140,11 +143,29 @@ struct Function<'a> {
     lines: &'a [String],
     parameters: &'a [&'a str],
     is_late: Vec<bool>,
+    /// Whether no assembly is to be left.
+    is_whole: bool,
     writers: HashMap<&'a str, Vec<usize>>,
     values: HashMap<usize, Option<Value>>,
+    /// The lines whose variables the C++ has.
+    defined: HashSet<usize>,
 }
 
-impl Function<'_> {
+impl<'a> Function<'a> {
+    /// `lines` are those of `body`, squeezed.
+    fn new(body: &str, lines: &'a [String], parameters: &'a [&'a str], is_whole: bool) -> Self {
+        let mut writers = HashMap::<_, Vec<usize>>::new();
+        for (at, line) in lines.iter().enumerate().filter(|(_, line)| !line.starts_with(".reg")) {
+            for register in written_by(line) {
+                // LLVM copies a line into both arms of a branch, and that is still one value.
+                let known = writers.entry(register).or_default();
+                known.extend((!known.iter().any(|&it| lines[it] == *line)).then_some(at));
+            }
+        }
+        let (is_late, values) = (find_late(body, lines), HashMap::new());
+        Self { lines, parameters, is_late, is_whole, writers, values, defined: HashSet::new() }
+    }
+
     fn value(&mut self, at: usize) -> Option<Value> {
         if !self.values.contains_key(&at) {
             // A value that depends on itself finds this.
@@ -163,7 +184,8 @@ impl Function<'_> {
             _ if text.starts_with('%') => {
                 let &[at] = &self.writers.get(text)?[..] else { return None };
                 // What depends on assembly would not leave a loop, and would lose its place in a branch.
-                self.value(at).filter(|value| !value.expression.starts_with(WINDOW))?;
+                let value = self.value(at)?;
+                (self.is_whole || !value.expression.starts_with(WINDOW)).then_some(())?;
                 uses.push(at);
                 format!("v{at}")
             }
@@ -220,6 +242,28 @@ impl Function<'_> {
         Some(Value { expression, uses, is_at_hand })
     }
 
+    /// The C++ for the load or the store of a word on line `at`. PTX gives a volatile access the
+    /// meaning of a relaxed one at system scope.
+    fn spell_access(&mut self, at: usize, uses: &mut Vec<usize>) -> Option<String> {
+        let lines = self.lines;
+        let (address, access) = lines[at].strip_prefix(ON_GLOBAL)?.split_once("; ")?;
+        let (opcode, operands) = access.strip_suffix("; }")?.split_once(' ')?;
+        let (operation, kind) = opcode.split_once(".relaxed.sys.global.")?;
+        let word = format!("*shared_word<{}>({})", integer(kind)?.0, self.operand(address, uses)?);
+        match (operation, operands.split_once(',')?) {
+            ("st", (_, value)) => Some(format!("{word} = {}", self.operand(value, uses)?)),
+            ("ld", (register, _)) => {
+                // The variable is defined here, in its place among the statements.
+                let loaded =
+                    Value { expression: word.clone(), uses: Vec::new(), is_at_hand: false };
+                self.values.insert(at, Some(loaded));
+                self.defined.insert(at);
+                Some(format!("const {} v{at} = {word}", type_of(register)?.0))
+            }
+            _ => None,
+        }
+    }
+
     /// A `read_constant_if`. One that the arguments decide is a team's, which C++ can fold. One that
     /// the state decides is a PE's window, which calls can share, but only a real PE has.
     fn spell_look_up(&mut self, at: usize) -> Option<Value> {
@@ -232,7 +276,7 @@ impl Function<'_> {
         let mut uses = Vec::new();
         let wanted = self.operand(wanted, &mut uses)?;
         let is_window = self.reads_state(uses[0]);
-        if is_window && lines[..at].iter().any(|line| line.contains("bra")) {
+        if is_window && lines[..at].iter().any(|line| self.may_guard_a_window(line)) {
             return None;
         }
         let (entry, otherwise) =
@@ -246,6 +290,18 @@ impl Function<'_> {
         Some(Value { expression, uses, is_at_hand: false })
     }
 
+    /// Whether `line` is a branch that might keep a wrong PE from a look-up. One that the arguments
+    /// decide alone cannot, in a call that names its PE.
+    fn may_guard_a_window(&mut self, line: &str) -> bool {
+        let Some(guard) = line.strip_prefix('@').filter(|_| line.contains("bra")) else {
+            return false;
+        };
+        let (decider, mut uses) = (registers_in(guard).next().unwrap_or_default(), Vec::new());
+        !self.parameters.contains(&"pe")
+            || self.operand(decider, &mut uses).is_none()
+            || self.reads_state(uses[0])
+    }
+
     fn reads_state(&self, at: usize) -> bool {
         let mut uses = self.values[&at].iter().flat_map(|value| &value.uses);
         self.lines[at].starts_with("ld.const") || uses.any(|&used| self.reads_state(used))
@@ -253,7 +309,7 @@ impl Function<'_> {
 
     /// Adds the variable of line `at`, after those that it names, unless it is there.
     fn define(&mut self, at: usize, prologue: &mut String) {
-        let Some(value) = self.values.get_mut(&at).and_then(Option::take) else { return };
+        let Some(value) = self.value(at).filter(|_| self.defined.insert(at)) else { return };
         value.uses.iter().for_each(|&used| self.define(used, prologue));
         let register = written_by(&self.lines[at]).next().expect("a value has a register");
         let (c_type, _) = type_of(register).expect("a value has a type");
@@ -264,12 +320,7 @@ impl Function<'_> {
 /// Splits the `body` of a function that has these `parameters`, of which the first is the state.
 pub(super) fn lift(body: &str, parameters: &[&str]) -> Lifted {
     let lines: Vec<_> = body.lines().map(squeezed).collect();
-    let mut writers = HashMap::<_, Vec<_>>::new();
-    for (at, line) in lines.iter().enumerate().filter(|(_, line)| !line.starts_with(".reg")) {
-        written_by(line).for_each(|register| writers.entry(register).or_default().push(at));
-    }
-    let (is_late, values) = (find_late(body, &lines), HashMap::new());
-    let mut function = Function { lines: &lines, parameters, is_late, writers, values };
+    let mut function = Function::new(body, &lines, parameters, false);
     let is_lifted: Vec<_> =
         (0..lines.len()).map(|at| function.value(at).map(|value| !value.is_at_hand)).collect();
     let staying = lines.iter().zip(&is_lifted).filter(|it| *it.1 != Some(true));
@@ -290,12 +341,38 @@ pub(super) fn lift(body: &str, parameters: &[&str]) -> Lifted {
                 (format!("setp.ne.u32 {register}, 0,"), format!("\"r\"(uint32_t(v{at}))"))
             }
             (_, 'r') => (format!("mov.b32 {register},"), format!("\"r\"(v{at})")),
+            (_, 'h') => (format!("mov.b16 {register},"), format!("\"h\"(v{at})")),
             _ => (format!("mov.b64 {register},"), format!("\"l\"(v{at})")),
         };
         lifted.body += &format!("{load} {OPERAND};\n");
         lifted.inputs.push(input);
     }
     lifted
+}
+
+/// The whole `body` in C++, if it has only arithmetic and relaxed loads and stores. nvcc unrolls a
+/// loop, or takes the test for a network out of it, only if no volatile assembly is in it.
+pub(super) fn spell_whole(body: &str, parameters: &[&str], returns: &str) -> Option<String> {
+    let lines: Vec<_> = body.lines().map(squeezed).collect();
+    let mut function = Function::new(body, &lines, parameters, true);
+    let mut text = String::new();
+    for (at, line) in lines.iter().enumerate() {
+        if line.is_empty() || line.starts_with(".reg") || line == "ret;" {
+            continue;
+        }
+        let mut uses = Vec::new();
+        let statement = match line.split_once(" [func_retval0],") {
+            Some((_, result)) => {
+                let result = function.operand(result.strip_suffix(';')?, &mut uses)?;
+                format!("return ({returns}){result}")
+            }
+            None if function.value(at).is_some() => continue,
+            None => function.spell_access(at, &mut uses)?,
+        };
+        uses.into_iter().for_each(|used| function.define(used, &mut text));
+        text += &format!("{statement}; ");
+    }
+    Some(text)
 }
 
 #[cfg(test)]
@@ -331,6 +408,26 @@ mod tests {
     }
 
     #[test]
+    fn only_arithmetic_and_relaxed_words_are_spelled_whole() {
+        let whole = |rest: &str| spell_whole(&format!("{OPENING}{rest}"), &["here", "pe"], "int ");
+        let access = |text: &str| format!("{ON_GLOBAL} %rd3; {text}; }}\n");
+        let store = access("st.relaxed.sys.global.u64 [%at], %rd4");
+        let load = access("ld.relaxed.sys.global.u32 %r1, [%at]");
+        let text = whole(&format!("{store}{load}st.param.b32 [func_retval0], %r1;\nret;")).unwrap();
+        assert!(
+            text.ends_with(
+                "*shared_word<uint64_t>(v3) = v4; const uint32_t v7 = *shared_word<uint32_t>(v3); \
+                 return (int )v7; "
+            ),
+            "{text}"
+        );
+        let ordered = store.replace("relaxed", "release");
+        for other in [&ordered, "fence.sc.sys;", "@%p1 bra $L1;", "st.b64 [%rd3], %rd4;", "trap;"] {
+            assert_eq!(whole(other), None, "{other}");
+        }
+    }
+
+    #[test]
     fn what_can_change_stays() {
         for change in [
             "add.s64 %rd5, %rd5, 1;",
@@ -349,7 +446,7 @@ mod tests {
     }
 
     #[test]
-    fn a_window_is_not_looked_up_ahead_of_a_branch() {
+    fn a_window_is_not_looked_up_ahead_of_a_check() {
         let prologue = |before: &str, decider: &str| {
             let lifted = of(&format!(
                 "{before}\ncvt.u32.u64 %r1, {decider};\n{LOOK_UP} setp.ne.u32 %wanted, %r1, 0; \
@@ -362,7 +459,10 @@ mod tests {
             prologue(branch, "%rd4").contains("v7 ? *reinterpret_cast<const uint64_t *>(v3) : v5;")
         );
         assert!(prologue("", "%rd5").contains("read_constant_if(v7, v3, v5)"));
-        assert!(!prologue(branch, "%rd5").contains("v8"));
+        assert!(!prologue(branch, "%rd5").contains("read_constant_if"));
+        let decided_by = |register: &str| format!("setp.eq.b64 %p1, {register}, 0;\n{branch}");
+        assert!(prologue(&decided_by("%rd4"), "%rd5").contains("read_constant_if"));
+        assert!(!prologue(&decided_by("%rd3"), "%rd5").contains("read_constant_if"));
     }
 
     #[test]

@@ -7,16 +7,16 @@ use super::entry::{Entry, entries};
 pub const FAR_SUFFIX: &str = "_far";
 const NEAR_SUFFIX: &str = "_near";
 
-/// The C++ expression that says whether a call of `entry` needs the network, if one can.
+/// The C++ expression that says whether a call of `entry` needs the network in a job that has one,
+/// if a call can.
 fn test_for(entry: &Entry) -> Option<&'static str> {
     let has = |wanted| entry.parameters.iter().any(|(_, name)| *name == wanted);
     let mut path = entry.body.split("::");
     Some(match (path.next()?, path.next()?) {
         ("far", _) => return None,
-        ("context", "fence" | "quiet" | "destroy") | ("collective", "barrier") => {
-            "oxshmem_job_needs_network(here)"
+        ("context", "fence" | "quiet" | "destroy") | ("collective", "barrier") | ("rma", "ptr") => {
+            "true"
         }
-        ("rma", "ptr") => "oxshmem_pe_may_need_network(here, OXSHMEM_DEFAULT_CTX, pe)",
         ("rma", "atomic" | "post" | "signal" | "put_signal") => ATOMIC_TEST,
         _ if has("identity") && has("pe") => PE_TEST,
         ("collective" | "tile", _) => TEAM_TEST,
@@ -24,11 +24,9 @@ fn test_for(entry: &Entry) -> Option<&'static str> {
     })
 }
 
-const PE_TEST: &str = "oxshmem_pe_may_need_network(here, identity, numbering, pe) && \
-    oxshmem_pe_needs_network(here, identity, numbering, pe)";
-const ATOMIC_TEST: &str = "oxshmem_atomics_need_network(here) || \
-    (oxshmem_pe_may_need_network(here, identity, numbering, pe) && \
-    oxshmem_pe_needs_network(here, identity, numbering, pe))";
+const PE_TEST: &str = "oxshmem_pe_needs_network(here, identity, numbering, pe)";
+const ATOMIC_TEST: &str =
+    "oxshmem_atomics_need_network(here) || oxshmem_pe_needs_network(here, identity, numbering, pe)";
 const TEAM_TEST: &str = "oxshmem_team_needs_network(here, team)";
 
 impl Entry {
@@ -87,9 +85,12 @@ pub(super) fn choices() -> String {
         let arguments: Vec<_> = entry.parameters.iter().map(|(_, name)| *name).collect();
         let (space, prototype) = (entry.callers.space(), entry.prototype());
         let [near, far] = [NEAR_SUFFIX, FAR_SUFFIX].map(|suffix| entry.form(suffix).prototype());
+        // The hint is assembly, which would keep nvcc from optimising a loop of these.
+        let is_word = ["rma::p::", "rma::g::"].iter().any(|start| entry.body.starts_with(start));
+        let odds = if is_word { 0 } else { 32 };
         Some(format!(
             "OXSHMEM_DECLARE({near}) OXSHMEM_DECLARE({far})\n{space}OXSHMEM_INLINE {prototype} \
-             {{ return OXSHMEM_CHOOSE({test}, {name}, ({})); }}\n",
+             {{ return OXSHMEM_CHOOSE({test}, {odds}, {name}, ({})); }}\n",
             arguments.join(", ")
         ))
     };

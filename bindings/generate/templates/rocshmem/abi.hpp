@@ -17,11 +17,13 @@
 
 #if defined(USE_SINGLE_NODE) || defined(OXSHMEM_NO_NETWORK)
 #define OXSHMEM_HAS_NETWORK 0
-#define OXSHMEM_CHOOSE(needs_network, name, arguments) name##_near arguments
+#define OXSHMEM_CHOOSE(needs_network, odds, name, arguments) name##_near arguments
 #else
 #define OXSHMEM_HAS_NETWORK 1
-#define OXSHMEM_CHOOSE(needs_network, name, arguments) \
-    __builtin_expect(needs_network, 0) ? name##_far arguments : name##_near arguments
+#define OXSHMEM_CHOOSE(needs_network, odds, name, arguments)                \
+    __builtin_expect(oxshmem_job_needs_network(here), 0) && (needs_network) \
+        ? (expect_runs<odds ? 1 : 0>(), name##_far arguments)               \
+        : (expect_runs<odds>(), name##_near arguments)
 #endif
 
 namespace rocshmem {
@@ -90,6 +92,10 @@ OXSHMEM_DEVICE OXSHMEM_INLINE uint64_t read_constant_if(uint32_t wanted, uint64_
     asm("{.reg .pred %%wanted;setp.ne.u32 %%wanted,%1,0;@%%wanted ld.global.nc.u64 %0,[%2];}" : "+l"(value) : "r"(wanted), "l"(entry));
     return value;
 }
+template <class W> struct any_bits { typedef W __attribute__((__may_alias__)) type; };
+template <class W> OXSHMEM_DEVICE OXSHMEM_INLINE volatile typename any_bits<W>::type *shared_word(uint64_t address) {
+    return static_cast<volatile typename any_bits<W>::type *>(__cvta_global_to_generic(address));
+}
 #include "ptx.hpp"
 // In relocatable code, a real function would not obey the launch bounds of the kernel that calls it.
 #if defined(__CUDACC_RDC__) && !defined(USE_FUNC_CALL)
@@ -106,6 +112,12 @@ OXSHMEM_DEVICE OXSHMEM_INLINE uint64_t read_constant_if(uint32_t wanted, uint64_
 #endif
 
 #ifdef OXSHMEM_DEVICE_PASS
+// Tells ptxas how often a branch runs, unless that is 0. It ignores __builtin_expect.
+template <int Times> OXSHMEM_DEVICE OXSHMEM_INLINE void expect_runs() {
+#if defined(OXSHMEM_INLINE_PTX) && __CUDACC_VER_MAJOR__ >= 13
+    if constexpr (Times > 0) asm volatile(".pragma \"frequency %0\";" : : "n"(Times));
+#endif
+}
 @CHOICES@
 #endif
 
