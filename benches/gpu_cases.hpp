@@ -42,21 +42,28 @@ template <Case C> __device__ void send(const Batch &b, uint64_t value, int pe) {
     else lib::put_signal(b.dest, b.source, b.bytes, b.word, value, pe);
 }
 
+__device__ inline void count_up(const Batch &b, uint64_t expected) {
+    if (lib::fetch_add(b.word, 1, 1) + 1 != expected) __trap();
+}
+
 template <Case C> __global__ void __launch_bounds__(1024, 1) kernel(Batch b) {
     const size_t share = ((b.bytes + gridDim.x - 1) / gridDim.x + 127) / 128 * 128;
     const size_t start = min(b.bytes, share * blockIdx.x), length = min(share, b.bytes - start);
     const int me = lib::my_pe();
     float *dest = reinterpret_cast<float *>(b.dest), *source = reinterpret_cast<float *>(b.source);
     uint64_t i = 1;
-    // rustc unrolls this loop by itself, and nvcc none that holds assembly.
+    // Eight to a turn, since the loop would cost as much as the calls.
     for (; C == P && i + 7 <= b.iterations; i += 8)
 #pragma unroll
-        for (int next = 0; next < 8; next++) lib::p(b.word + (b.iterations - i - next) % 64, i + next, 1);
+        for (int next = 0; next < 8; next++) lib::p(b.word + (b.iterations - i - 7) % 64 + 7 - next, i + next, 1);
+    // rustc unrolls this loop by itself, and nvcc none that holds assembly.
+    for (; C == FETCH_ADD && i + 3 <= b.iterations; i += 4)
+#pragma unroll
+        for (int next = 0; next < 4; next++) count_up(b, i + next);
     for (; i <= b.iterations; i++) {
         if constexpr (C == P || C == P_QUIET) lib::p(b.word + (C == P ? (b.iterations - i) % 64 : 0), i, 1);
         if constexpr (C == P_QUIET) lib::quiet();
-        if constexpr (C == FETCH_ADD)
-            if (lib::fetch_add(b.word, 1, 1) + 1 != i) __trap();
+        if constexpr (C == FETCH_ADD) count_up(b, i);
         if constexpr (C == PUT_SIGNAL || C == PUT_SIGNAL_THREAD) {
             if (me == 0) send<C>(b, i, 1);
             if (C == PUT_SIGNAL_THREAD || threadIdx.x == 0) lib::wait_for(b.word, i);

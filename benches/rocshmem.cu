@@ -44,11 +44,13 @@ template <bool IS_WORD> __global__ void __launch_bounds__(1024, 1) exchange_mess
         if constexpr (IS_WORD) rocshmem_message_send(b.word, b.source, 8, flag, pe);
         else rocshmem_message_send_wg(b.word, b.source, b.bytes, flag, pe);
     };
+    auto receive = [&](uint32_t flag) {
+        if constexpr (IS_WORD) rocshmem_message_receive(b.dest, b.word, 8, flag);
+        else rocshmem_message_receive_wg(b.dest, b.word, b.bytes, flag);
+    };
     for (uint64_t i = 1; i <= b.iterations; i++) {
-        if (rocshmem_my_pe() == 0) send(i, 1);
-        if constexpr (IS_WORD) rocshmem_message_receive(b.dest, b.word, 8, i);
-        else rocshmem_message_receive_wg(b.dest, b.word, b.bytes, i);
-        if (rocshmem_my_pe() == 1) send(i, 0);
+        if (rocshmem_my_pe() == 0) send(i, 1), receive(i);
+        else receive(i), send(i, 0);
     }
 }
 

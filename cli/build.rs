@@ -6,6 +6,11 @@ fn main() {
     {
         let folder = std::env::var("DEP_OXSHMEM_BENCH_KERNELS_FOLDER").expect("that crate sets it");
         let kernels = oxshmem_build::Kernels::new(folder).name("bench");
-        if cfg!(feature = "sdma") { kernels.feature("sdma") } else { kernels }.build();
+        let kernels = if cfg!(feature = "sdma") { kernels.feature("sdma") } else { kernels };
+        kernels.build();
+        if cfg!(feature = "ro") {
+            let kernels = kernels.name("far_bench").feature("ro");
+            if cfg!(feature = "gda") { kernels.feature("gda") } else { kernels }.build();
+        }
     }
 }

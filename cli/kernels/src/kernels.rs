@@ -25,7 +25,6 @@ macro_rules! kernels {
 
 kernels! {
     device, batch, iteration;
-    p: device.p(batch.word.add(slot(batch.iterations, iteration)), iteration, 1), then device.quiet(Thread);
     p_quiet: device.p(batch.word, iteration, 1).and(device.quiet(Thread));
     fetch_add: count_up(&device, &batch, iteration);
     put_signal_thread: round_trip(&device, Thread, &batch, iteration);
@@ -40,6 +39,27 @@ kernels! {
     allreduce: device.reduce::<f32>(Workgroup, &device.world, Sum, batch.dest.cast(), batch.source.cast(), batch.bytes / 4);
     fcollect: device.fcollect(Workgroup, &device.world, batch.dest, batch.source, batch.bytes);
     alltoall: device.alltoall(Workgroup, &device.world, batch.dest, batch.source, batch.bytes);
+}
+
+/// Stores eight to a turn, since the loop would cost as much as the calls.
+///
+/// # Safety
+/// As for the other kernels.
+#[unsafe(no_mangle)]
+unsafe extern "gpu-kernel" fn p(device: Device, Batch { word, iterations, .. }: Batch) {
+    // SAFETY: the caller's promise.
+    let store = |place, value| unsafe { device.p(word.add(place), value, 1) };
+    let turn = |first: u64| {
+        let row = slot(iterations, first + 7);
+        (0..8).try_for_each(|next| store(row + 7 - next, first + next as u64))
+    };
+    _ = (0..iterations / 8)
+        .try_for_each(|index| turn(8 * index + 1))
+        .and_then(|()| {
+            (iterations / 8 * 8 + 1..iterations + 1)
+                .try_for_each(|it| store(slot(iterations, it), it))
+        })
+        .and(device.quiet(Thread));
 }
 
 /// Each add waits for the one before, and a wrong earlier value spoils the count.

@@ -13,6 +13,10 @@ const KERNELS: &[(&str, &[u8])] = cfg_select! {
     feature = "cuda" => include!(concat!(env!("OUT_DIR"), "/bench.rs")),
     _ => &[],
 };
+const FAR_KERNELS: &[(&str, &[u8])] = cfg_select! {
+    all(feature = "cuda", feature = "ro") => include!(concat!(env!("OUT_DIR"), "/far_bench.rs")),
+    _ => &[],
+};
 pub const IS_BUILT: bool = !KERNELS.is_empty();
 
 pub struct Gpu {
@@ -26,10 +30,11 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub fn new(world: &World, room: usize) -> Result<Self> {
+    pub fn new(world: &World, room: usize, with_network_code: bool) -> Result<Self> {
         let gpu = world.gpu()?;
+        let code = if with_network_code || gpu.is_networked() { FAR_KERNELS } else { KERNELS };
         // SAFETY: the build script made the code.
-        let module = unsafe { gpu.load(KERNELS)? };
+        let module = unsafe { gpu.load(code)? };
         let events = [gpu.gpu().event()?, gpu.gpu().event()?];
         Ok(Self {
             module,

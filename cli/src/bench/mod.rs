@@ -41,6 +41,9 @@ pub struct Options {
     /// Sizes such as 8,4K,1MiB, or powers of two such as 1K..1M; per PE in collectives
     #[arg(long, visible_alias = "size", value_delimiter = ',', value_parser = parse_sizes, default_value = "8,4K,64K,1M,16M")]
     sizes: Vec<Sizes>,
+    /// Use the kernels that can reach a network, even if the job has none
+    #[arg(long)]
+    network_code: bool,
     /// Print one JSON document instead of the table
     #[arg(long)]
     json: bool,
@@ -73,6 +76,10 @@ impl Options {
         if let Some(case) = self.cases.iter().find(|case| !is_offered(case)) {
             anyhow::bail!("the case {case} needs --device gpu");
         }
+        ensure!(
+            !self.network_code || self.device == Device::Gpu && cfg!(feature = "ro"),
+            "--network-code needs --device gpu, and a build with the feature `ro`"
+        );
         let cases = if self.cases.is_empty() { Case::value_variants() } else { &self.cases };
         let sizes = || self.sizes.iter().flat_map(|sizes| sizes.0.iter().copied());
         let mut rows: Vec<_> = cases
@@ -102,7 +109,9 @@ pub fn run(options: &Options) -> Result<ExitCode> {
     let room = room + measure::PLACES_BYTES;
     let rig: Result<Box<dyn Rig>, _> = match options.device {
         Device::Host => host::Host::new(&world, room).map(|rig| Box::new(rig) as _),
-        Device::Gpu => gpu::Gpu::new(&world, room).map(|rig| Box::new(rig) as _),
+        Device::Gpu => {
+            gpu::Gpu::new(&world, room, options.network_code).map(|rig| Box::new(rig) as _)
+        }
     };
     let rig = match rig {
         // Every PE has this error, so one says it.

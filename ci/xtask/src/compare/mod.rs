@@ -4,6 +4,7 @@
 //! Running makes a log, and the tables are made from logs alone. So they can be made again, and from
 //! the log of another machine.
 
+mod gpu_tables;
 mod jobs;
 mod plot;
 mod samples;

@@ -1,8 +1,10 @@
 //! Reads logs. A line `== COMMAND` names a job, and each line after it that has a time is a row.
 
 /// The labels of the jobs of `ci/gpu`, which are known by their commands.
-pub const GPU_RUST: &str = "Rust kernels";
-pub const GPU_CXX: &str = "C++ kernels";
+pub const GPU_RUST: &str = "Rust";
+pub const GPU_RUST_FAR: &str = "Rust, network";
+pub const GPU_CXX: &str = "C++";
+pub const GPU_CXX_FAR: &str = "C++, network";
 pub const GPU_STREAMS: &str = "Rust streams";
 pub const NVSHMEM: &str = "NVSHMEM";
 
@@ -33,10 +35,12 @@ fn job(command: &str) -> Option<(&str, usize)> {
     let n_pes = command.split_once("-n ")?.1.split_whitespace().next()?.parse().ok()?;
     let label = match command.strip_prefix('[').and_then(|rest| rest.split_once(']')) {
         Some((label, _)) => label,
+        None if command.ends_with("--network-code") => GPU_RUST_FAR,
         None if command.starts_with("oxshmem bench") => GPU_RUST,
         None if command.contains("nvshmem") => NVSHMEM,
         None if command.contains("test-calls") => GPU_STREAMS,
-        None if command.contains("bench") => GPU_CXX,
+        None if command.contains("rocshmem-one-node") => GPU_CXX,
+        None if command.contains("rocshmem-bench") => GPU_CXX_FAR,
         None => return None,
     };
     Some((label, n_pes))

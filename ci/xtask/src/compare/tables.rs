@@ -1,9 +1,10 @@
 //! The tables of `docs/performance.md`, as Markdown.
 
+use super::gpu_tables;
 use super::jobs::*;
-use super::samples::{Case, GPU_CXX, GPU_RUST, GPU_STREAMS, NVSHMEM, Samples};
+use super::samples::{Case, Samples};
 
-type Row = Vec<String>;
+pub type Row = Vec<String>;
 
 /// Three digits, in the unit that suits.
 pub fn time(nanoseconds: f64) -> String {
@@ -22,13 +23,18 @@ pub fn size(bytes: usize) -> String {
     format!("{} {unit}", bytes / scale)
 }
 
-fn title(case: &Case) -> String {
+pub fn title(case: &Case) -> String {
     let bytes = case.bytes.filter(|&bytes| bytes > 0);
     format!("`{}`{}", case.name, bytes.map_or(String::new(), |bytes| format!(", {}", size(bytes))))
 }
 
-fn ratio(value: Option<f64>) -> String {
+pub fn ratio(value: Option<f64>) -> String {
     value.map_or(String::new(), |value| format!("{value:.2}"))
+}
+
+pub fn geometric_mean(values: &[f64]) -> Option<f64> {
+    let logarithms: f64 = values.iter().map(|value| value.ln()).sum();
+    (!values.is_empty()).then(|| (logarithms / values.len() as f64).exp())
 }
 
 /// The cases of a list that was given to `sweep.c`.
@@ -38,7 +44,7 @@ fn listed(n_pes: usize, list: &str) -> impl Iterator<Item = Case> {
 }
 
 /// The table, unless no row has a figure.
-fn markdown(headings: &[&[&str]], rows: impl IntoIterator<Item = Row>) -> Option<String> {
+pub fn markdown(headings: &[&[&str]], rows: impl IntoIterator<Item = Row>) -> Option<String> {
     let has_figure = |row: &Row| row[1..].iter().any(|cell| !cell.is_empty());
     let line = |row: Row| format!("| {} |\n", row.join(" | "));
     let body: String = rows.into_iter().filter(has_figure).map(line).collect();
@@ -48,7 +54,7 @@ fn markdown(headings: &[&[&str]], rows: impl IntoIterator<Item = Row>) -> Option
 }
 
 impl Samples {
-    fn row(&self, title: String, case: &Case, labels: &[&str]) -> Row {
+    pub fn row(&self, title: String, case: &Case, labels: &[&str]) -> Row {
         let cell = |label: &&str| self.median(label, case).map(time).unwrap_or_default();
         [title].into_iter().chain(labels.iter().map(cell)).collect()
     }
@@ -59,7 +65,7 @@ impl Samples {
     }
 
     /// How many times as long the best of `theirs` takes as the best of `ours`.
-    fn lead(&self, ours: &[&str], theirs: &[&str], case: &Case) -> Option<f64> {
+    pub fn lead(&self, ours: &[&str], theirs: &[&str], case: &Case) -> Option<f64> {
         Some(self.best(theirs, case)? / self.best(ours, case)?)
     }
 
@@ -88,9 +94,7 @@ fn calls(samples: &Samples) -> Option<String> {
     };
     let mean = |theirs: &[&str]| {
         let leads = samples.named_cases(2).filter_map(|case| samples.lead(&[OURS], theirs, case));
-        let logarithms: Vec<_> = leads.map(f64::ln).collect();
-        let count = Some(logarithms.len() as f64).filter(|&count| count > 0.0);
-        ratio(count.map(|count| (logarithms.iter().sum::<f64>() / count).exp()))
+        ratio(geometric_mean(&leads.collect::<Vec<_>>()))
     };
     let means = labels.iter().map(|label| mean(&[label])).chain([mean(PEERS)]);
     let means = ["**Geometric mean, over oxshmem's**".into()].into_iter().chain(means).collect();
@@ -119,7 +123,7 @@ fn types(samples: &Samples) -> Option<String> {
     markdown(&[&["Type"], &OPERATORS], TYPES.map(row))
 }
 
-fn with_pes(case: &Case) -> String {
+pub fn with_pes(case: &Case) -> String {
     format!("{}, {} PE{}", title(case), case.n_pes, if case.n_pes == 1 { "" } else { "s" })
 }
 
@@ -146,26 +150,6 @@ fn sort(samples: &Samples) -> Option<String> {
     markdown(&[&["Keys in a message"], &labels], KEYS_PER_MESSAGE.into_iter().filter_map(row))
 }
 
-fn gpu(samples: &Samples) -> Option<String> {
-    let ours = [GPU_RUST, GPU_CXX];
-    let mut cases = samples.cases(&[GPU_RUST, GPU_CXX, NVSHMEM]);
-    cases.sort_by_key(|case| case.n_pes);
-    let row = |case| {
-        let mut row = samples.row(with_pes(case), case, &[GPU_RUST, GPU_CXX, NVSHMEM]);
-        row.extend(ours.map(|label| ratio(samples.lead(&[label], &[NVSHMEM], case))));
-        row
-    };
-    markdown(
-        &[&["Case", "Rust", "C++", NVSHMEM, "NVSHMEM / Rust", "NVSHMEM / C++"]],
-        cases.into_iter().map(row),
-    )
-}
-
-fn streams(samples: &Samples) -> Option<String> {
-    let row = |case| samples.row(with_pes(case), case, &[GPU_STREAMS]);
-    markdown(&[&["Case", "Rust"]], samples.cases(&[GPU_STREAMS]).into_iter().map(row))
-}
-
 /// The name and the text of each table that `samples` has figures for.
 pub fn all(samples: &Samples) -> Vec<(&'static str, String)> {
     let tables = [
@@ -175,8 +159,11 @@ pub fn all(samples: &Samples) -> Vec<(&'static str, String)> {
         ("shapes", shapes(samples)),
         ("crowded", crowded(samples)),
         ("sort", sort(samples)),
-        ("gpu", gpu(samples)),
-        ("streams", streams(samples)),
+        ("gpu-calls", gpu_tables::calls(samples)),
+        ("gpu-collectives", gpu_tables::collectives(samples)),
+        ("gpu-languages", gpu_tables::languages(samples)),
+        ("gpu-streams", gpu_tables::streams(samples)),
+        ("rust-streams", gpu_tables::rust_streams(samples)),
     ];
     tables.into_iter().filter_map(|(name, table)| Some((name, table?))).collect()
 }
