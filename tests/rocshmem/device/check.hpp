@@ -10,6 +10,10 @@
 #ifdef __HIP__
 #include <hip/hip_fp16.h>
 #define GPU(name) hip##name
+#if __has_include(<hip/hip_bf16.h>)
+#include <hip/hip_bf16.h>
+#define HAS_BFLOAT16
+#endif
 #if HIP_VERSION_MAJOR < 6
 // The barrier in these headers calls a function that ROCm 6's device libraries no longer have.
 #define __syncthreads()                                                                  \
@@ -112,7 +116,7 @@ __host__ __device__ inline unsigned char pattern(int pe, size_t index) {
 #define EACH_KIND(M)                                                                         \
     M(schar, signed char) M(uchar, unsigned char) M(short, short) M(uint16, uint16_t)        \
     M(int, int) M(uint, unsigned) M(longlong, long long) M(size, size_t) M(float, float)     \
-    M(double, double) M(half, __half) IF_BFLOAT16(M(bfloat16, __nv_bfloat16))
+    M(double, double) M(half, __half) IF_BFLOAT16(M(bfloat16, oxshmem_bfloat16_t))
 
 // Small numbers go through float, which every type converts from and to.
 template <class T> __device__ T number(int value) {
