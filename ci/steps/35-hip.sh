@@ -7,5 +7,19 @@ switches=(--features "hdp-flush,oxshmem/threads,oxshmem/wf-coal")
 cargo clippy -p oxshmem-test-hip -p oxshmem-gpu --all-targets "${switches[@]}" -- -D warnings
 cargo test -p oxshmem-test-hip "${switches[@]}"
 ROCM_PATH=$TOOLS/hip-runtime cargo test -p oxshmem-test-hip "${switches[@]}" --test no_gpu -- --ignored
+$FULL || return 0
+
 # With 36-sdma's build, each of these switches is seen on and off.
-! $FULL || cargo test -p oxshmem-test-hip --features one-heap,oxshmem/hdp-flush,oxshmem/shared-ctx --test heaps switches
+others=one-heap,oxshmem/hdp-flush,oxshmem/shared-ctx
+cargo test -p oxshmem-test-hip --features $others --test heaps switches
+
+# stores_of_1 FEATURES: how many the library's kernels have. A flush is one.
+stores_of_1() {
+    cargo test -p oxshmem-test-hip --features "$1" --test heaps --no-run --message-format=json |
+        sed -n 's|.*#oxshmem@.*"out_dir":"\([^"]*\)".*|\1/library.gfx942.bc|p' |
+        xargs -d '\n' llvm-dis-22 -o - | grep -c 'store atomic i32 1,'
+}
+need_debian llvm-22
+flushing=$(stores_of_1 $others)
+plain=$(stores_of_1 sdma)
+((flushing > plain)) || fail "hdp-flush adds no store to the kernels"

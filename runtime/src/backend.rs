@@ -137,3 +137,29 @@ impl World {
         Self::with_gap(bootstrap, settings, Some(brought), 0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_window_serves_only_what_lies_in_it() {
+        let job = oxshmem_bootstrap::threads(1).unwrap().remove(0);
+        let memory = Arc::new(HostMemory::new(job, 4096).unwrap());
+        let (start, end) = (memory.window().base, memory.window().stride);
+        let (window, mut word) = (OwnWindow::new(start, memory), [0; 8]);
+        let add = Update::new(AtomicOp::Add(2u32));
+        // SAFETY: nothing else uses the window.
+        unsafe {
+            assert_eq!(window.write(8, &[1; 8]), Some(()));
+            assert_eq!(window.update(12, add), Some(0x0101_0101));
+            for offset in [end - 2, end, usize::MAX - 3] {
+                assert_eq!((window.write(offset, &word), window.update(offset, add)), (None, None));
+                assert_eq!(window.read(offset, &mut word), None);
+            }
+            assert_eq!(window.update(10, add), None);
+        }
+        assert_eq!(window.read(8, &mut word), Some(()));
+        assert_eq!(bytemuck::cast::<_, [u32; 2]>(word), [0x0101_0101, 0x0101_0103]);
+    }
+}
