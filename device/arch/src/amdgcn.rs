@@ -121,12 +121,6 @@ pub(crate) fn wave_sync() {
 }
 
 #[inline(always)]
-pub(crate) fn wave_all(vote: bool) -> bool {
-    wave_sync();
-    all_neighbours(vote)
-}
-
-#[inline(always)]
 pub(crate) fn all_neighbours(vote: bool) -> bool {
     amdgpu::ballot(!vote) == 0
 }

@@ -16,7 +16,7 @@ pub struct Wave;
 pub struct Workgroup;
 
 macro_rules! group {
-    ($group:ident { $($place:item)* }, $sync:ident, $all:ident, $share:ident) => {
+    ($group:ident { $($place:item)* }, $sync:ident, $all:path, $share:ident) => {
         impl Group for $group {
             const SCOPE: Scope = Scope::$group;
 
@@ -29,7 +29,7 @@ macro_rules! group {
 
             #[inline(always)]
             fn all(self, vote: bool) -> bool {
-                processor::$all(vote)
+                $all(vote)
             }
 
             #[inline(always)]
@@ -66,7 +66,13 @@ group!(Workgroup {
     fn size(self) -> u32 {
         volume(processor::workgroup_shape())
     }
-}, workgroup_sync, workgroup_all, workgroup_share);
+}, workgroup_sync, processor::workgroup_all, workgroup_share);
+
+#[inline(always)]
+fn wave_all(vote: bool) -> bool {
+    processor::wave_sync();
+    processor::all_neighbours(vote)
+}
 
 #[inline(always)]
 fn flatten([x, y, z]: [u32; 3], [width, height, _]: [u32; 3]) -> u32 {
