@@ -103,6 +103,8 @@ struct Skip<E> {
 
 impl<E: Scalar> Skip<E> {
     const PACKETS_IN_BLOCK: usize = 4;
+    /// The blocks that one test passes over, in a long search for one value.
+    const STRIDE: usize = 4;
 
     #[inline(always)]
     unsafe fn past_misses<P: Packet>(&self, holds: impl Fn(E, E) -> bool) -> usize {
@@ -112,43 +114,64 @@ impl<E: Scalar> Skip<E> {
                 Operand::One(value) => {
                     let blank: P = core::mem::zeroed();
                     let values = blank.zip(blank, |_, _| value);
-                    self.past_blocks(holds, |_| values, |_| value)
+                    let mut start = self.range.start;
+                    if P::ALIGN == 1 {
+                        start = self.past_blocks(start, Self::STRIDE, &holds, |_| values);
+                    }
+                    start = self.past_blocks(start, 1, &holds, |_| values);
+                    self.past_elements(start, holds, |_| value)
                 }
-                Operand::Each(values) => self.past_blocks(
-                    holds,
-                    |index| values.add(index).cast::<P>().read_unaligned(),
-                    |index| values.add(index).read(),
-                ),
+                Operand::Each(values) => {
+                    let values_from = |index| values.add(index).cast::<P>().read_unaligned();
+                    let start = self.past_blocks(self.range.start, 1, &holds, values_from);
+                    self.past_elements(start, holds, |index| values.add(index).read())
+                }
             }
         }
     }
 
+    /// Goes on from `start`, so many `blocks` at a time.
     #[inline(always)]
     unsafe fn past_blocks<P: Packet>(
         &self,
-        holds: impl Fn(E, E) -> bool,
+        mut start: usize,
+        blocks: usize,
+        holds: &impl Fn(E, E) -> bool,
         values_from: impl Fn(usize) -> P,
-        value_at: impl Fn(usize) -> E,
     ) -> usize {
         let in_packet = size_of::<P>() / size_of::<E>();
+        let in_block = Self::PACKETS_IN_BLOCK * in_packet;
         let all_or_none =
             |a, b| E::from_word(Word::truncate(u64::from(holds(a, b)).wrapping_neg()));
         let either = |a: E::Bits, b: E::Bits| Word::truncate(a.into() | b.into());
-        let mut start = self.range.start;
-        while start + Self::PACKETS_IN_BLOCK * in_packet <= self.range.end {
-            // SAFETY: the block lies inside the array, and a host's packets need no alignment.
-            let block = unsafe { P::load_four(self.elements.add(start).cast()) };
-            // Merging whole packets leaves one test for each block.
-            let mut hits = block[0].zip(values_from(start), all_or_none);
-            for (index, packet) in block.iter().enumerate().skip(1) {
-                hits = hits
-                    .zip(packet.zip(values_from(start + index * in_packet), all_or_none), either);
+        while start + blocks * in_block <= self.range.end {
+            // SAFETY: zero bits are a valid packet.
+            let mut hits: P = unsafe { core::mem::zeroed() };
+            // Merging whole packets leaves one test for all the blocks.
+            for block in 0..blocks {
+                let first = start + block * in_block;
+                // SAFETY: the block lies inside the array, and a host's packets need no alignment.
+                let block = unsafe { P::load_four(self.elements.add(first).cast()) };
+                for (index, packet) in block.iter().enumerate() {
+                    let own = packet.zip(values_from(first + index * in_packet), all_or_none);
+                    hits = hits.zip(own.in_register(), either).in_register();
+                }
             }
             if hits.is_any_set() {
                 break;
             }
-            start += Self::PACKETS_IN_BLOCK * in_packet;
+            start += blocks * in_block;
         }
+        start
+    }
+
+    #[inline(always)]
+    unsafe fn past_elements(
+        &self,
+        start: usize,
+        holds: impl Fn(E, E) -> bool,
+        value_at: impl Fn(usize) -> E,
+    ) -> usize {
         // SAFETY: the index is that of an element.
         let element = |index| unsafe { One::<E>::load(self.elements.add(index).cast()) }.0;
         (start..self.range.end)
@@ -238,6 +261,21 @@ impl<T: Transport> Context<T> {
                 break index;
             }
         };
+        arch::remember_scan(array, hit);
+        Some(hit)
+    }
+
+    /// As [`Context::find_any`], for a scan that is likely to hit: it starts where its turn does.
+    #[inline(always)]
+    unsafe fn find_next<E: Scalar>(&self, set: &WaitSet<E>) -> Option<usize> {
+        let array = set.elements.offset() as u64;
+        let from = arch::scan_start(array, set.count);
+        let hit = [from..set.count, 0..from].into_iter().find_map(|range| {
+            let mut hit = None;
+            // SAFETY: the range lies inside the set.
+            unsafe { self.each_ready(set, range, |index| hit.replace(index).is_some()) };
+            hit
+        })?;
         arch::remember_scan(array, hit);
         Some(hit)
     }
@@ -338,7 +376,8 @@ impl<T: Transport> Context<T> {
                 return Ok(NOT_FOUND);
             }
             self.wait_for(Thread, Subject::comparison(set.cmp, set.value(0)), || {
-                self.find_any(set).map(|index| index as u64)
+                let found = if arch::IS_GPU { self.find_any(set) } else { self.find_next(set) };
+                found.map(|index| index as u64)
             })
         })?;
         Ok((index != NOT_FOUND).then_some(index as usize))

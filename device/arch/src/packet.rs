@@ -13,6 +13,8 @@ use crate::{Group, keep_rolled, processor};
 pub unsafe trait Packet: Copy {
     /// What addresses must be multiples of.
     const ALIGN: usize = align_of::<Self>();
+    /// Whether it has a [`Packet::load_four`] and a [`Packet::store_four`] of its own.
+    const MOVES_IN_FOURS: bool = false;
 
     /// # Safety
     /// `from` is a multiple of [`Packet::ALIGN`] and readable for the packet's size.
@@ -32,10 +34,27 @@ pub unsafe trait Packet: Copy {
         unsafe { load_batch(from, size_of::<Self>()) }
     }
 
+    /// Stores four packets in a row.
+    ///
+    /// # Safety
+    /// As for [`Packet::store`], at each of them.
+    #[inline(always)]
+    unsafe fn store_four(packets: [Self; 4], to: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { store_batch(packets, to, size_of::<Self>()) }
+    }
+
     /// [`Packet::zip`] of half-precision numbers, if instructions convert such a packet as a whole.
     #[inline(always)]
     fn zip_halves(self, _other: Self, _combine: impl Fn(f32, f32) -> f32) -> Option<Self> {
         None
+    }
+
+    /// This packet, which the compiler must have whole at this point. Without such points it fails to
+    /// vectorise some expressions of several steps.
+    #[inline(always)]
+    fn in_register(self) -> Self {
+        self
     }
 
     /// Whether any byte is all ones, in a packet whose other bytes are zero.
@@ -74,6 +93,9 @@ pub unsafe fn load_batch<P: Packet, const N: usize>(from: *const u8, step: usize
     // A closure here would be compiled without the vector instructions of the caller.
     // SAFETY: the caller's promise; zero bits are a valid packet.
     unsafe {
+        if const { P::MOVES_IN_FOURS && N == 4 } && step == size_of::<P>() {
+            return core::mem::transmute_copy(&P::load_four(from));
+        }
         let mut packets: [P; N] = core::mem::zeroed();
         for (index, packet) in packets.iter_mut().enumerate() {
             *packet = P::load(from.add(index * step));
@@ -88,6 +110,10 @@ pub unsafe fn load_batch<P: Packet, const N: usize>(from: *const u8, step: usize
 /// As for [`Packet::store`], at each of them.
 #[inline(always)]
 pub unsafe fn store_batch<P: Packet, const N: usize>(packets: [P; N], to: *mut u8, step: usize) {
+    if const { P::MOVES_IN_FOURS && N == 4 } && step == size_of::<P>() {
+        // SAFETY: the caller's promise.
+        return unsafe { P::store_four(core::mem::transmute_copy(&packets), to) };
+    }
     for (index, packet) in packets.iter().enumerate() {
         // SAFETY: the caller's promise.
         unsafe { packet.store(to.add(index * step)) };

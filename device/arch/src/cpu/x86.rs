@@ -53,6 +53,27 @@ macro_rules! vectors {
                 }
             }
 
+            #[inline]
+            #[target_feature(enable = $features)]
+            unsafe fn store_registers([a, b, c, d]: [Self; 4], to: *mut u8) {
+                // SAFETY: `to` is writable, by the promise made to `Packet::store_four`.
+                unsafe {
+                    asm!(concat!($move, " [{to}], {}"), concat!($move, " [{to} + {size}], {}"),
+                        concat!($move, " [{to} + 2 * {size}], {}"), concat!($move, " [{to} + 3 * {size}], {}"),
+                        in($class) a.0, in($class) b.0, in($class) c.0, in($class) d.0,
+                        to = in(reg) to, size = const size_of::<Self>(),
+                        options(nostack, preserves_flags));
+                }
+            }
+
+            #[inline]
+            #[target_feature(enable = $features)]
+            unsafe fn pin(mut self) -> Self {
+                // SAFETY: there is no instruction.
+                unsafe { asm!("/* {} */", inout($class) self.0, options(pure, nomem, nostack, preserves_flags)) };
+                self
+            }
+
             #[target_feature(enable = $features)]
             unsafe fn run<V: Vectorised>(work: V) -> V::Output {
                 // SAFETY: the promise made to `run_widest`.
@@ -63,6 +84,7 @@ macro_rules! vectors {
         // SAFETY: a vector of integers.
         unsafe impl Packet for $name {
             const ALIGN: usize = 1;
+            const MOVES_IN_FOURS: bool = true;
 
             #[inline(always)]
             unsafe fn load(from: *const u8) -> Self {
@@ -80,6 +102,18 @@ macro_rules! vectors {
             unsafe fn load_four(from: *const u8) -> [Self; 4] {
                 // SAFETY: the caller's promise, and the type's.
                 unsafe { Self::load_registers(from) }
+            }
+
+            #[inline(always)]
+            unsafe fn store_four(packets: [Self; 4], to: *mut u8) {
+                // SAFETY: the caller's promise, and the type's.
+                unsafe { Self::store_registers(packets, to) }
+            }
+
+            #[inline(always)]
+            fn in_register(self) -> Self {
+                // SAFETY: the type's promise.
+                unsafe { self.pin() }
             }
 
             #[inline(always)]
