@@ -4,7 +4,7 @@
 //! 30. Both wrap by plain addition: bit 15 catches the first's carry until the PE that caused it
 //! takes it out, and the second's falls off the top. So up to 32,767 may wait at once.
 
-use oxshmem_arch::{Group, IS_GPU, Thread, fence_release};
+use oxshmem_arch::{Group, IS_GPU, Order, Thread, Word, fence_release, now_ns, pause, rest};
 
 use crate::context::Context;
 use crate::{Awaited, Operation, Result, Sym, Transport};
@@ -13,6 +13,10 @@ const HOME: u32 = 0;
 const TICKET_MASK: u32 = 0x7fff;
 const CARRY: u32 = 0x8000;
 const SERVE_NEXT: u32 = 0x1_0000;
+/// Beside critical sections that take longer than this, the switches between PEs do not count.
+const LONGEST_GIVING_WAY_NS: u64 = 100_000;
+/// These take about as long as a switch between PEs.
+const POLLS_OF_THE_NEXT: u32 = 64;
 
 #[inline(always)]
 fn next_ticket(word: u32) -> u32 {
@@ -61,7 +65,43 @@ impl<T: Transport> Context<T> {
             // SAFETY: the caller's promise.
             unsafe { self.atomic_add(lock, SERVE_NEXT, HOME)? };
             self.transport.progress();
+            if self.watch.is_crowded() {
+                // SAFETY: the caller's promise.
+                unsafe { self.make_way(lock) };
+            }
             Ok(())
+        })
+    }
+
+    /// Gives the core away until those who now wait for `lock` have had it, since they may need the
+    /// core. A PE that drew its next ticket first would keep the queue full of PEs that are not running.
+    #[inline(never)]
+    unsafe fn make_way(&self, lock: Sym<u32>) {
+        let Some(home) = self.direct(lock, HOME) else { return };
+        // SAFETY: the caller's promise.
+        let look = || unsafe { Word::load(home, Order::Relaxed) };
+        let queue = look();
+        let served_since = |ticket: u32| ticket.wrapping_sub(being_served(queue)) & TICKET_MASK;
+        let waiting = served_since(next_ticket(queue));
+        if waiting > 0 {
+            let until_ns = now_ns() + LONGEST_GIVING_WAY_NS;
+            while served_since(being_served(look())) < waiting && now_ns() < until_ns {
+                rest(0, true);
+            }
+        }
+    }
+
+    /// Polls briefly if the ticket drawn from `word` is the next, and says whether its turn came.
+    /// The holder is then likely to be running, and yielding would leave the lock to a PE that is not.
+    #[inline(never)]
+    unsafe fn follows_at_once(&self, lock: Sym<u32>, word: u32) -> bool {
+        let ticket = next_ticket(word);
+        let is_next = being_served(word.wrapping_add(SERVE_NEXT)) == ticket;
+        let Some(home) = self.direct(lock, HOME).filter(|_| is_next) else { return false };
+        (0..POLLS_OF_THE_NEXT).any(|polls| {
+            pause(polls);
+            // SAFETY: the caller's promise. The load acquires what the last holder released.
+            being_served(unsafe { Word::load(home, Order::Ordered) }) == ticket
         })
     }
 
@@ -75,6 +115,10 @@ impl<T: Transport> Context<T> {
         }
         // On a CPU the draw has acquired, so a free lock costs one trip to its home.
         if !IS_GPU && being_served(word) == ticket {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise.
+        if self.watch.is_crowded() && unsafe { self.follows_at_once(lock, word) } {
             return Ok(());
         }
         let awaited = Awaited { operation: Operation::Lock, peer: None, value: ticket.into() };

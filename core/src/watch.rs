@@ -87,6 +87,12 @@ impl Watch {
         self.my_pe
     }
 
+    /// Whether PEs share this host's cores.
+    #[inline(always)]
+    pub(crate) fn is_crowded(&self) -> bool {
+        !arch::IS_GPU && self.crowded
+    }
+
     /// Calls `poll` until it has a value, backing off. Each lane waits by itself.
     #[inline(always)]
     pub fn wait<T>(
