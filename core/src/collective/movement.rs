@@ -405,6 +405,15 @@ impl<T: Transport> Context<T> {
         (0..team.size()).try_for_each(|distance| visit(team.rank_after(distance)))
     }
 
+    /// Whether a block of `bytes` for each member is more than this PE's caches keep. PEs that take
+    /// turns on a core also share its caches.
+    #[cfg(unix)]
+    #[inline(always)]
+    fn floods_caches(&self, team: &Team, bytes: usize) -> bool {
+        let share = if self.watch.is_crowded() { 4 } else { 1 };
+        bytes.saturating_mul(team.size() as usize) >= oxshmem_arch::STREAMING_BYTES / share
+    }
+
     /// Starts a put of `bytes` to `dest` on every member that `wants` it, from `source + rank * step`.
     #[allow(clippy::too_many_arguments)]
     #[inline(always)]
@@ -434,6 +443,14 @@ impl<T: Transport> Context<T> {
             }
             // SAFETY: the caller's promise.
             unsafe {
+                #[cfg(unix)]
+                if G::IS_THREAD
+                    && self.floods_caches(team, bytes)
+                    && let Some(to) = self.direct(dest, team.pe(rank))
+                {
+                    oxshmem_arch::copy_past_caches(to, self.local(from), bytes);
+                    return Ok(());
+                }
                 self.transport.put(
                     lean(group),
                     dest,

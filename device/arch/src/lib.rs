@@ -39,6 +39,8 @@ cfg_if::cfg_if! {
 pub use copy::{copy, fetch};
 #[cfg(feature = "model")]
 pub use core_atomics::Access;
+#[cfg(unix)]
+pub use cpu::{STREAMING_BYTES, copy_past_caches};
 #[cfg(not(unix))]
 pub use gpu::{Wave, Workgroup, grid, take_in_turn};
 pub use group::{Group, SHUFFLE_LANES, Scope, Thread};

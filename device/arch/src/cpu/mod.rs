@@ -74,7 +74,7 @@ unsafe impl Packet for Quad {
 }
 
 /// Copies of this size would only flush the caches, so they go around them.
-const STREAMING_BYTES: usize = 16 << 20;
+pub const STREAMING_BYTES: usize = 16 << 20;
 /// From about this size the C library may use string instructions. Those of AMD's processors are up
 /// to 30 times slower between buffers that start at different places in a cache line.
 const STRING_BYTES: usize = 2048;
@@ -95,6 +95,21 @@ pub(crate) unsafe fn copy(to: *mut u8, from: *const u8, bytes: usize) {
             move_askew(to, from, bytes);
         } else {
             opaque_move(to, from, bytes);
+        }
+    }
+}
+
+/// A copy whose stores bypass the caches, for one of several that would together only flush them.
+///
+/// # Safety
+/// Both buffers are valid for `bytes` bytes.
+pub unsafe fn copy_past_caches(to: *mut u8, from: *const u8, bytes: usize) {
+    // SAFETY: the caller's promise; only `opaque_move` gets buffers that overlap.
+    unsafe {
+        if bytes < STRING_BYTES || to.addr().abs_diff(from.addr()) < bytes {
+            opaque_move(to, from, bytes);
+        } else {
+            stream(to, from, bytes);
         }
     }
 }
@@ -169,12 +184,15 @@ mod tests {
             // Near places overlap, and far ones take every alignment.
             for to in (0..3).chain(bytes - 1..bytes + 2 * LINE_BYTES) {
                 for (to, from) in [(to, 1), (1, to)] {
-                    let (mut ours, mut wanted) = (pattern.clone(), pattern.clone());
+                    let mut wanted = pattern.clone();
                     wanted.copy_within(from..from + bytes, to);
-                    let buffer = ours.as_mut_ptr();
-                    // SAFETY: `copy_within` has checked both ranges.
-                    unsafe { copy(buffer.add(to), buffer.add(from), bytes) };
-                    assert!(ours == wanted, "{bytes} bytes from {from} to {to}");
+                    for copy in [copy, copy_past_caches] {
+                        let mut ours = pattern.clone();
+                        let buffer = ours.as_mut_ptr();
+                        // SAFETY: `copy_within` has checked both ranges.
+                        unsafe { copy(buffer.add(to), buffer.add(from), bytes) };
+                        assert!(ours == wanted, "{bytes} bytes from {from} to {to}");
+                    }
                 }
             }
         }
