@@ -51,7 +51,7 @@ contains
     pattern = [(real(1 + mod(skipped + i, 251) + 3 * pe, real32), i = 1, count)]
   end function
 
-  ! Every collective is a meeting in oxshmem, so one pSync serves.
+  ! oxshmem lets collectives in a row share a pSync.
   subroutine run(name, n)
     character(len=*), intent(in) :: name
     integer, intent(in) :: n

@@ -157,7 +157,9 @@ pub unsafe fn split_2d(
 }
 
 pub fn destroy(handle: TeamHandle, call: Call) {
-    if handle.created(call).is_some() {
+    if let Some(entry) = handle.created(call) {
+        // SAFETY: the program makes no other call on a team that it destroys.
+        call.check(unsafe { state::context(call).settle(entry.team.raw()) });
         context::destroy_on_team(handle, call);
         TEAMS.remove(|other, _| other == handle.0);
     } else if handle != TeamHandle::INVALID {

@@ -128,6 +128,12 @@ pub unsafe trait Transport {
     #[inline(always)]
     fn progress(&self) {}
 
+    /// Whether it packs operations into messages, and sends them soon even if no call follows.
+    #[inline(always)]
+    fn sends_unprompted(&self) -> bool {
+        false
+    }
+
     /// Whether its atomics are atomic only with each other, as a NIC's are. Then no atomic may be
     /// applied through [`Transport::direct`], even on this PE, and a fence completes earlier ones.
     #[inline(always)]

@@ -12,17 +12,18 @@ pub(crate) enum Interface {
     C,
 }
 
-/// Changes with the steps of set-up, in which a launcher takes no part.
-const SET_UP: u32 = 1;
+/// Changes with the steps of set-up or the letters of collectives, in which a launcher takes no part.
+const SET_UP: u32 = 2;
 /// The features that decide how PEs set a network up, by how their names start.
 const NETWORK_FEATURES: [&str; 2] = ["ro", "gda"];
+const CROWDED: &str = "crowded";
 
-/// Fails on all PEs unless their builds can work together. Collective.
+/// Fails on all PEs unless their builds can work together. Says whether any share cores. Collective.
 pub(crate) fn introduce(
     job: &dyn Bootstrap,
     settings: &Settings,
     interface: Interface,
-) -> Result<()> {
+) -> Result<bool> {
     let limits = Limits { report_after: settings.stall_report, timeout: settings.timeout };
     job.place().introduce(limits, interface == Interface::C);
 
@@ -36,8 +37,9 @@ pub(crate) fn introduce(
     let wants_network = job.n_nodes() > 1 || settings.disable_mixed_ipc == Some(true);
     let mine = format!(
         "oxshmem {version} (protocol {PROTOCOL}.{SET_UP}, {order}-endian) for {interface:?}\n\
-         with the network features [{}]\n{wants_network}",
-        networks.join(", ")
+         with the network features [{}]\n{wants_network} {}",
+        networks.join(", "),
+        if job.is_crowded() { CROWDED } else { "" }
     );
     let all = job.all_gather(mine.as_bytes())?;
     let all: Vec<_> = all.iter().map(|bytes| String::from_utf8_lossy(bytes)).collect();
@@ -46,6 +48,6 @@ pub(crate) fn introduce(
     let first = build(0);
     match (1..all.len()).find(|&pe| build(pe) != first) {
         Some(pe) => Err(Error::UnequalBuilds { first, pe, other: build(pe) }),
-        None => Ok(()),
+        None => Ok(all.iter().any(|text| text.ends_with(CROWDED))),
     }
 }

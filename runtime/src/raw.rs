@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::ptr::NonNull;
+use std::sync::Arc;
 
 pub use oxshmem_core as core;
 pub use oxshmem_core::Team as RawTeam;
@@ -90,7 +91,8 @@ impl World {
     /// This is a collective of `set`, and no other thread of this PE is in it.
     pub unsafe fn adopt_active_set(&self, set: &RawTeam) -> Result<Option<RawTeam>> {
         // SAFETY: the caller's promise; a window has the channels.
-        Ok(unsafe { self.shared.channels.adopt(&self.raw, set) }?)
+        let team = unsafe { self.shared.channels.adopt(&self.raw, set) }?;
+        Ok(team.inspect(|&team| self.shared.ahead.note(team, &Arc::default())))
     }
 
     /// The offsets of the window that the host heap covers at present.
@@ -105,7 +107,7 @@ impl World {
 
     /// This PE's link to the PEs that it has not mapped, if there are any.
     #[cfg(feature = "ro")]
-    pub fn endpoint(&self) -> Option<&std::sync::Arc<oxshmem_ro::Endpoint>> {
+    pub fn endpoint(&self) -> Option<&Arc<oxshmem_ro::Endpoint>> {
         self.shared.remote.endpoint.as_ref()
     }
 
@@ -122,6 +124,7 @@ impl World {
     pub fn take_leave(&self) -> Result<()> {
         self.deliver()?;
         self.conclude_reports(|| {
+            self.shared.ahead.settle(&self.raw)?;
             // SAFETY: every PE calls, on the team that `collectively` reserves.
             self.team().collectively(|context, team| unsafe {
                 context.rendezvous(Thread, team, Operation::Finalize, 0)

@@ -1,8 +1,8 @@
 //! Teams: who is in them, and how new ones are made.
 
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use oxshmem_core::{Fault, PeSet, SplitError};
 
@@ -12,17 +12,68 @@ use crate::{Context, Error, Result};
 
 const IDLE: u64 = 0;
 const BUSY: u64 = u64::MAX;
+/// Busy with the checks of a finalize, which is no mistake of a thread that wants the team.
+const SETTLING: u64 = BUSY - 1;
+
+/// The right to use a team: one of the states above, or the fault that left its members out of step.
+#[derive(Default)]
+pub(crate) struct Turn(AtomicU64);
+
+impl Turn {
+    #[inline(always)]
+    fn take<R>(&self, taken: u64, work: impl FnOnce() -> Result<R, Fault>) -> Result<R> {
+        while let Err(state) = self.0.compare_exchange(IDLE, taken, Acquire, Acquire) {
+            if state != SETTLING {
+                let fault = Fault::from_bits(state).filter(|_| state != BUSY);
+                return Err(fault.map_or(Error::TeamBusy, Error::Fault));
+            }
+            std::thread::yield_now();
+        }
+        let result = work();
+        self.0.store(result.as_ref().map_or_else(|fault| fault.to_bits(), |_| IDLE), Release);
+        Ok(result?)
+    }
+}
+
+/// The teams that run ahead, whose last broadcasts may be unchecked when the PE finalizes.
+#[derive(Default)]
+pub(crate) struct TeamsAhead(Mutex<Vec<(RawTeam, Arc<Turn>)>>);
+
+impl TeamsAhead {
+    fn teams(&self) -> MutexGuard<'_, Vec<(RawTeam, Arc<Turn>)>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn note(&self, team: RawTeam, turn: &Arc<Turn>) {
+        if team.runs_ahead() {
+            self.teams().push((team, turn.clone()));
+        }
+    }
+
+    /// Checks them all, but for those that another thread is using.
+    pub(crate) fn settle(&self, context: &RawContext) -> Result<()> {
+        self.teams().iter().try_for_each(|(team, turn)| {
+            // SAFETY: the turn reserves the team.
+            match turn.take(SETTLING, || unsafe { context.settle(team) }) {
+                Err(Error::TeamBusy) => Ok(()),
+                settled => settled,
+            }
+        })
+    }
+}
 
 /// A set of PEs that run collectives together.
 ///
 /// Every member makes the same collective calls in the same order, with the same buffers; PEs that
 /// do not get an error. Different teams may be used by different threads at once.
+///
+/// Dropping a team is local. If its last calls were short broadcasts, it waits until the other members
+/// have entered those.
 pub struct Team {
     pub(crate) raw: RawTeam,
     /// The default context, in the team's numbering.
     pub(crate) context: Context,
-    /// [`IDLE`], [`BUSY`], or the fault that left the members out of step for good.
-    state: AtomicU64,
+    turn: Arc<Turn>,
     owns_channel: bool,
 }
 
@@ -34,12 +85,9 @@ impl Team {
     }
 
     fn new(shared: Arc<Shared>, raw: RawTeam, owns_channel: bool) -> Self {
-        Self {
-            raw,
-            context: Context::new(shared, raw.members()),
-            state: AtomicU64::new(IDLE),
-            owns_channel,
-        }
+        let turn = Arc::default();
+        shared.ahead.note(raw, &turn);
+        Self { raw, context: Context::new(shared, raw.members()), turn, owns_channel }
     }
 
     /// This PE's number in the team.
@@ -114,23 +162,24 @@ impl Team {
         &self,
         collective: impl FnOnce(&RawContext, &RawTeam) -> Result<R, Fault>,
     ) -> Result<R> {
-        if let Err(state) = self.state.compare_exchange(IDLE, BUSY, Acquire, Acquire) {
-            return Err(Fault::from_bits(state)
-                .filter(|_| state != BUSY)
-                .map_or(Error::TeamBusy, Error::Fault));
-        }
-        let result = collective(&self.context.raw, &self.raw);
-        self.state.store(result.as_ref().map_or_else(|fault| fault.to_bits(), |_| IDLE), Release);
-        Ok(result?)
+        self.turn.take(BUSY, || collective(&self.context.raw, &self.raw))
     }
 }
 
 impl Drop for Team {
     fn drop(&mut self) {
-        // After a fault letters may still arrive, so the channel is never used again.
-        if self.owns_channel && *self.state.get_mut() == IDLE {
-            // SAFETY: the team came from a split, and this PE has finished its last collective.
-            unsafe { self.context.shared.channels.release(&self.context.raw, self.raw) };
+        let Context { shared, raw: context, .. } = &self.context;
+        let mut ahead = shared.ahead.teams();
+        let listed = ahead.iter().position(|(_, turn)| Arc::ptr_eq(turn, &self.turn));
+        listed.inspect(|&index| drop(ahead.swap_remove(index)));
+        drop(ahead);
+        // SAFETY: `collectively` reserves the team.
+        if self.collectively(|context, team| unsafe { context.settle(team) }).is_err() {
+            // Letters may still arrive, so the channel is never used again. Finalizing tells the fault.
+            shared.ahead.note(self.raw, &self.turn);
+        } else if self.owns_channel {
+            // SAFETY: the team came from a split, and this PE has settled its last collective.
+            unsafe { shared.channels.release(context, self.raw) };
         }
     }
 }

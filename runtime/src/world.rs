@@ -18,6 +18,7 @@ use crate::observe::{Listing, Observer};
 use crate::raw::RawContext;
 use crate::route::{Brought, Mapped, Remote};
 use crate::settings::{self, HOST_HEAP_SIZE};
+use crate::team::TeamsAhead;
 use crate::{Context, Element, Error, Lock, Result, Settings, SymVec, Team};
 
 /// A window starts with every team's channel. Only those in use take memory.
@@ -35,6 +36,7 @@ pub(crate) struct Shared {
     pub(crate) window: Window,
     pub(crate) context: RawContext,
     pub(crate) channels: Channels,
+    pub(crate) ahead: TeamsAhead,
     pub(crate) settings: Settings,
     // Dropped after all that may call it.
     pub(crate) observer: Observer,
@@ -83,7 +85,7 @@ impl World {
         gap: usize,
     ) -> Result<Self> {
         let (my_pe, n_pes) = (bootstrap.rank() as u32, bootstrap.size() as u32);
-        introduce(&*bootstrap, &settings, Interface::Rust)?;
+        let is_crowded = introduce(&*bootstrap, &settings, Interface::Rust)?;
         let observer = Observer::new(&*bootstrap, &settings)?;
         let mapped = Mapped::choose(&*bootstrap, &settings)?;
         let memory = HostMemory::new(bootstrap.clone(), 2 * CHANNELS_BYTES + gap);
@@ -108,7 +110,7 @@ impl World {
             settings.host_heap_cap,
             HOST_HEAP_SIZE,
         )?;
-        let channels = Channels::new(Sym::at_offset(0), ChannelLayout::HOST, 2);
+        let channels = Channels::new(Sym::at_offset(0), ChannelLayout::HOST, 2).crowded(is_crowded);
         let is_direct = mapped.pes.size() == n_pes && !context.transport().carries_all_atomics();
         let _enrolment = bootstrap.place().enrol(!is_direct);
         let shared = Arc::new(Shared {
@@ -119,6 +121,7 @@ impl World {
             window,
             context,
             channels,
+            ahead: TeamsAhead::default(),
             settings,
             observer,
         });

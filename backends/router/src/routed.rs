@@ -248,6 +248,11 @@ unsafe impl<R: Routes> Transport for Routed<R> {
     }
 
     #[inline(always)]
+    fn sends_unprompted(&self) -> bool {
+        self.0.has_far() && self.0.far().borrow().sends_unprompted()
+    }
+
+    #[inline(always)]
     fn carries_all_atomics(&self) -> bool {
         self.0.far_has_atomics()
     }

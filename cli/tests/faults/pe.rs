@@ -101,11 +101,27 @@ fn play(role: &str) -> Result<()> {
         "slow" if me == 1 => thread::sleep(Duration::from_millis(1500)),
         "poll" if me == 1 => die(),
         "poll" => while !world.test(flag.at(0)?, Cmp::Eq, 1)? {},
+        "two roots" | "no root" | "skip a broadcast" => return broadcast_amiss(role, world),
         "other counts" => {
             let array = world.alloc::<u32>(9)?;
             let part = array.slice(..3 + me)?;
             world.team().reduce(Sum, part, part)?;
         }
+        _ => {}
+    }
+    world.finalize()
+}
+
+/// The last call of a team that outlives the finalize is a short broadcast, and is wrong.
+fn broadcast_amiss(role: &str, world: World) -> Result<()> {
+    let (me, word) = (world.my_pe(), world.alloc::<u64>(1)?);
+    let team = world.team().split_strided(0, 1, world.n_pes())?.unwrap();
+    // The first meetings of a team wait for everyone.
+    (0..16).try_for_each(|_| team.sync())?;
+    match role {
+        "two roots" => team.broadcast(&word, &word, me.min(1))?,
+        "no root" => team.broadcast(&word, &word, (me + 1) % world.n_pes())?,
+        _ if me != 1 => team.broadcast(&word, &word, 0)?,
         _ => {}
     }
     world.finalize()

@@ -11,7 +11,7 @@ fn a_wait_that_nobody_is_left_to_answer_fails() {
         "in wait_until for a value <= -5, and every other PE has ended or is finalizing",
     );
     run(Start::UniqueId, 4, "leave", "").failed_with(LEFT);
-    for role in ["finalize", "leave locked", "skip a team"] {
+    for role in ["finalize", "leave locked", "skip a team", "skip a broadcast"] {
         run(Start::Launcher, 3, role, "").failed_with(LEFT);
     }
 }
@@ -79,4 +79,25 @@ fn a_mismatch_gives_both_sides() {
     run(Start::Launcher, 2, "other counts", "").failed_with(
         "PE 0 called reduce with 3 x 4 bytes, but PE 1 called reduce with 4 x 4 bytes",
     );
+}
+
+const OTHER_ROOT: &str = "called broadcast with a size, buffer, root or operator that differs";
+
+#[test]
+fn broadcasts_with_other_roots_fail() {
+    for role in ["two roots", "no root"] {
+        run(Start::Launcher, 5, role, "").failed_with(OTHER_ROOT);
+    }
+}
+
+#[test]
+#[ignore = "needs libfabric"]
+fn a_wrong_broadcast_over_the_network_fails_by_the_finalize() {
+    let network = "ROCSHMEM_DISABLE_MIXED_IPC=1 FI_PROVIDER=tcp";
+    run(Start::Launcher, 2, "two roots", network).failed_with(
+        "PE 0 called broadcast with 8 bytes from root 0, but PE 1 called broadcast with 8 bytes from root 1",
+    );
+    run(Start::Launcher, 2, "no root", network).failed_with(OTHER_ROOT);
+    run(Start::Launcher, 2, "skip a broadcast", network).failed_with(LEFT);
+    run(Start::Nodes, 3, "no root", "FI_PROVIDER=tcp").failed_with(OTHER_ROOT);
 }

@@ -9,7 +9,7 @@ use super::{Record, threads};
 use crate::Board;
 use crate::board::{LEAVING, Seat};
 
-/// Changes whenever the board's layout, the letters of collectives or the launcher's messages do.
+/// Changes whenever the board's layout or the launcher's messages do.
 pub const PROTOCOL: u32 = 3;
 const USUAL_REPORT_AFTER: Duration = Duration::from_secs(60);
 

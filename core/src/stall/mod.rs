@@ -13,7 +13,7 @@ cfg_select! {
         pub use desk::{Enrolment, Limits, PROTOCOL, Place};
         pub(crate) use lookout::Lookout;
         pub use lookout::{ExchangeLookout, KernelLookout};
-        pub(crate) use report::{account_for, say};
+        pub(crate) use report::{CallAside, account_for, say};
         pub use report::note_call;
         pub use threads::HELPER_PREFIX;
     }
@@ -63,7 +63,7 @@ impl Notation {
 pub struct Subject {
     pub(crate) awaited: Awaited,
     /// From the lowest bits: 3 for the [`Cmp`] plus one, or zero; 2 for the [`Notation`]; and 2 for
-    /// the logarithm of the size.
+    /// the logarithm of the size. A collective has the low bits of its epoch for the last two.
     form: u8,
 }
 
@@ -77,6 +77,13 @@ impl From<Awaited> for Subject {
 impl Subject {
     /// The value of a collective's wait is a size, and above this bit a root or an operator.
     pub(crate) const DETAIL_SHIFT: u32 = 40;
+
+    /// This wait of a collective, told apart from those of the meetings around `epoch`. Only the
+    /// host compares its wait with a peer's.
+    #[inline(always)]
+    pub(crate) fn in_meeting(self, epoch: u32) -> Self {
+        if cfg!(unix) { Self { form: (epoch as u8 & 0xf) << 3, ..self } } else { self }
+    }
 
     /// A wait for an element that compares so with `value`.
     #[inline(always)]

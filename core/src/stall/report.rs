@@ -37,6 +37,21 @@ pub unsafe fn note_call(name: *const c_char) {
     CALL.set(name);
 }
 
+/// While it lasts, this thread's waits go by the names of their operations.
+pub(crate) struct CallAside(*const c_char);
+
+impl CallAside {
+    pub(crate) fn new() -> Self {
+        Self(CALL.replace(core::ptr::null()))
+    }
+}
+
+impl Drop for CallAside {
+    fn drop(&mut self) {
+        CALL.set(self.0);
+    }
+}
+
 /// Prints a line in one write, so that other PEs' output cannot split it.
 pub(crate) fn say(message: impl Display) {
     _ = std::io::stderr().write_all(format!("oxshmem: {message}\n").as_bytes());
@@ -187,8 +202,10 @@ impl Sighting {
             thread::sleep(Duration::from_millis(1));
         }
         let ours = self.arguments();
-        // The root of an active set may have gone on from a barrier.
-        let is_its_side = |it: &Self| peer.has_failed() && it.operation == fault.detail() as u8;
+        // The peer may have gone on from a short broadcast, or as an active set's root from a barrier.
+        let is_its_side = |it: &Self| {
+            peer.has_failed() && it.operation == fault.detail() as u8 && it.form == self.form
+        };
         match Self::on_board(peer, false).filter(is_its_side) {
             Some(theirs) if (&theirs.call, theirs.arguments()) != (&self.call, ours.clone()) => {
                 let mut sides = [self, &theirs];

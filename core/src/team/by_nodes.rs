@@ -5,8 +5,8 @@
 
 use oxshmem_arch::{Group, Thread, fence_release, keep_rolled};
 
-use super::Team;
-use super::mailbox::{Mailbox, RADIX, Tag};
+use super::mailbox::{Mailbox, RADIX};
+use super::{Tag, Team};
 use crate::context::Context;
 use crate::{Result, Transport};
 
@@ -31,9 +31,9 @@ impl<T: Transport> Context<T> {
         team: &Team,
         tag: Tag,
     ) -> Result<()> {
-        let mut mailbox = self.open_mailbox(group, team, tag);
         // SAFETY: the caller's promise.
         unsafe {
+            let mut mailbox = self.open_mailbox(group, team, tag);
             if group.is_leader() {
                 pass_word(team, &mut mailbox);
             }

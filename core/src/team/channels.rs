@@ -52,6 +52,7 @@ impl core::error::Error for SplitError {}
 pub struct Channels {
     first: Sym<u8>,
     layout: ChannelLayout,
+    is_crowded: bool,
     used: [AtomicU64; BITMAP_WORDS],
     pub(super) adopted: AtomicU64,
 }
@@ -63,20 +64,29 @@ impl Channels {
         let used = core::array::from_fn(|word| {
             AtomicU64::new(if word == 0 { (1 << predefined) - 1 } else { 0 })
         });
-        Self { first, layout, used, adopted: AtomicU64::new(0) }
+        Self { first, layout, is_crowded: false, used, adopted: AtomicU64::new(0) }
     }
 
-    /// The team of `members` on channel `index`, if this PE is a member.
+    /// These channels, in a job where PEs share cores if it `is_crowded`. All PEs say the same.
+    #[must_use]
+    pub fn crowded(self, is_crowded: bool) -> Self {
+        Self { is_crowded, ..self }
+    }
+
+    /// The host's team of `members` on channel `index`, if this PE is a member. Members that have
+    /// a core each on one node meet fastest in step; others [run ahead](Team::runs_ahead).
     pub fn team(
         &self,
         context: &Context<impl Transport>,
         index: usize,
         members: PeSet,
     ) -> Option<Team> {
-        self.team_on_nodes(context, index, members, context.transport().node_size())
+        let team = self.team_on_nodes(context, index, members, context.transport().node_size())?;
+        let most_lead = if self.is_crowded || team.spans_nodes() { u32::MAX } else { 0 };
+        Some(team.with_lead(self.layout, most_lead))
     }
 
-    /// As [`Channels::team`], for another transport than the context's, which has this
+    /// As [`Channels::team`], but always in step, and for another transport than the context's, which has this
     /// [`Transport::node_size`].
     pub fn team_on_nodes(
         &self,
@@ -147,9 +157,9 @@ impl Channels {
     }
 
     /// Frees the channel of a team that [`Channels::split`] made. It is not collective: this PE has
-    /// finished the team's last collective, so every letter to it has arrived.
+    /// finished the team's last collective and settled it, so every letter to it has arrived.
     pub unsafe fn release(&self, context: &Context<impl Transport>, team: Team) {
-        let used_bytes = HEADER_BYTES + 2 * (team.ports() * team.slot_bytes) as usize;
+        let used_bytes = HEADER_BYTES + (team.rows() * team.ports() * team.slot_bytes) as usize;
         for offset in (0..used_bytes).step_by(size_of::<u64>()) {
             // SAFETY: the word is part of the team's channel.
             unsafe { store_shared(context.local(team.state.add(offset).cast()), 0u64) };

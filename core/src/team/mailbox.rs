@@ -6,17 +6,18 @@
 //! Each 8-byte word of a letter holds 4 bytes of payload and a flag, so it needs no fence and words
 //! may arrive in any order. The flag holds the epoch and a tag that catches mismatched collectives.
 //!
-//! The inbox has two halves, for even and odd epochs. A member that writes epoch `e + 2` has had
-//! everyone's letter of `e + 1`, so everyone has finished reading `e`.
+//! The inbox has two rows of slots, for even and odd epochs. A member that writes epoch `e + 2` has
+//! had everyone's letter of `e + 1`, so everyone has finished reading `e`. A team that
+//! [runs ahead](super::ahead) has more rows.
 
 use core::ops::Range;
 
 use oxshmem_arch::{self as arch, AtomicOp, Group, Order, Own, Packet, SHUFFLE_LANES, Scope, Word};
 
+use super::tag::{EPOCH_SHIFT, Tag};
 use super::{ChannelLayout, HEADER_BYTES, Team};
 use crate::context::Context;
-use crate::stall::Subject;
-use crate::{Awaited, Element, Fault, Operation, Result, Sym, Transport};
+use crate::{Element, Result, Sym, Transport};
 
 /// The most members that meet in one round.
 pub(crate) const RADIX: u32 = 32;
@@ -27,9 +28,7 @@ pub(crate) const THREAD_LETTER_BYTES: usize = 128;
 /// The words of a letter in each cache line.
 pub(crate) const LINE_WORDS: u32 = 8;
 
-const OPERATION_MASK: u32 = 0x1f;
-const EPOCH_SHIFT: u32 = 20;
-/// Each half of the inbox is wiped twice in the epochs that a flag can tell apart, so the tail
+/// Each row of the inbox is wiped twice in the epochs that a flag can tell apart, so the tail
 /// of an old, long letter is never taken for part of a new one.
 const WIPE_PERIOD: u32 = 1 << (u32::BITS - EPOCH_SHIFT - 1);
 
@@ -56,72 +55,17 @@ pub(super) fn letter_bytes(size: u32, slot_bytes: u32) -> u32 {
     if size <= RADIX { slot_bytes / 2 } else { 0 }
 }
 
-/// What all members of one meeting must agree on.
-#[derive(Clone, Copy)]
-pub(crate) struct Tag {
-    pub(crate) operation: Operation,
-    /// Sizes, roots and operators, of which 15 bits of a hash are compared.
-    arguments: u64,
-    /// The arguments without the buffers, for reports.
-    #[cfg(unix)]
-    shown: u64,
-    /// Whether the others are to see this PE's earlier stores. Members may differ in this.
-    publishes: bool,
-}
-
-impl Tag {
-    #[inline(always)]
-    pub(crate) fn new(operation: Operation, size: usize, detail: u32) -> Self {
-        let arguments = size as u64 ^ u64::from(detail) << Subject::DETAIL_SHIFT;
-        Self {
-            operation,
-            arguments,
-            #[cfg(unix)]
-            shown: arguments,
-            publishes: true,
-        }
-    }
-
-    /// Also compares `buffer`, for a collective in which members reach into each other's.
-    #[inline(always)]
-    pub(crate) fn at<E>(self, buffer: Sym<E>) -> Self {
-        let mixed = self.arguments.wrapping_mul(0x2545_f491_4f6c_dd1d);
-        Self { arguments: mixed ^ buffer.offset() as u64, ..self }
-    }
-
-    /// For a meeting that, unless it `publishes`, only says that this PE has arrived and has done
-    /// its reading. That saves a fence, which on a GPU takes longer than the trip.
-    #[inline(always)]
-    pub(crate) fn publishing(self, publishes: bool) -> Self {
-        Self { publishes, ..self }
-    }
-
-    /// A wait for `peer` in this meeting.
-    #[inline(always)]
-    pub(super) fn subject(self, peer: Option<u32>) -> Subject {
-        let value = cfg_select! { unix => self.shown, _ => 0 };
-        Awaited { operation: self.operation, peer, value }.into()
-    }
-
-    /// The fault when `sender` has sent the flag `theirs` instead of this tag's.
-    #[inline(always)]
-    pub(super) fn mismatch(self, sender: u32, theirs: u32) -> Fault {
-        Fault::mismatch(sender, (theirs & OPERATION_MASK) as u8, self.operation)
-    }
-
-    /// Never zero.
-    #[inline(always)]
-    pub(super) fn flag(self, epoch: u32) -> u32 {
-        let digest = (self.arguments.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 49) as u32;
-        epoch << EPOCH_SHIFT | digest << 5 | self.operation as u32
-    }
-}
-
 impl Team {
     /// The bytes of payload that a slot has room for.
     #[inline(always)]
     pub(crate) fn slot_payload(&self) -> usize {
         self.slot_bytes as usize / size_of::<u64>() * PIECE_BYTES
+    }
+
+    /// Whether the meeting `epoch` ends by wiping its row of the inbox.
+    #[inline(always)]
+    pub(super) fn wipes_at(&self, epoch: u32) -> bool {
+        epoch % WIPE_PERIOD < self.rows()
     }
 
     /// Whether payloads of `bytes` are better sent as letters by a group of type `G`.
@@ -136,7 +80,7 @@ impl Team {
             Scope::Workgroup => 2048,
         };
         // Zero wraps, so that it never fits.
-        bytes.wrapping_sub(1) < self.letter_bytes as usize
+        bytes.wrapping_sub(1) < self.letter_bytes() as usize
             && (bytes <= 8 || bytes.div_ceil(PIECE_BYTES) as u32 * self.ports() <= most_words)
     }
 }
@@ -200,10 +144,22 @@ pub(crate) struct Mailbox<'a, T, G> {
     first_port: u32,
     distance: u32,
     /// After a fault the lane sends and receives nothing more, but keeps in step with the others.
-    result: Result<()>,
+    pub(super) result: Result<()>,
 }
 
-impl<T: Transport, G: Group> Mailbox<'_, T, G> {
+impl<'a, T: Transport, G: Group> Mailbox<'a, T, G> {
+    /// The mailbox of the meeting after `last_epoch`, which by default is the team's last.
+    #[inline(always)]
+    pub(super) fn new(
+        context: &'a Context<T>,
+        group: G,
+        team: &'a Team,
+        tag: Tag,
+        last_epoch: Option<u32>,
+    ) -> Self {
+        Self { context, group, team, tag, last_epoch, first_port: 0, distance: 1, result: Ok(()) }
+    }
+
     /// Reads the epoch when it is first needed. So on a GPU idle lanes never do, and the others
     /// wait for it together with their payload.
     #[inline(always)]
@@ -214,7 +170,7 @@ impl<T: Transport, G: Group> Mailbox<'_, T, G> {
     }
 
     #[inline(always)]
-    unsafe fn epoch(&mut self) -> u32 {
+    pub(super) unsafe fn epoch(&mut self) -> u32 {
         // SAFETY: the caller's promise.
         (arch::pin_here(unsafe { self.read_epoch() } as usize) as u32).wrapping_add(1)
     }
@@ -237,7 +193,7 @@ impl<T: Transport, G: Group> Mailbox<'_, T, G> {
     unsafe fn word(&mut self, port: u32, word: u32) -> (Sym<u64>, u32) {
         // SAFETY: the caller's promise.
         let epoch = unsafe { self.epoch() };
-        let slot = epoch % 2 * self.team.ports() + self.first_port + port;
+        let slot = (epoch & (self.team.rows() - 1)) * self.team.ports() + self.first_port + port;
         let offset =
             HEADER_BYTES as u32 + slot * self.team.slot_bytes + word * size_of::<u64>() as u32;
         (self.team.state.add(offset as usize).cast(), self.tag.flag(epoch))
@@ -272,11 +228,9 @@ impl<T: Transport, G: Group> Mailbox<'_, T, G> {
         let read = || unsafe { read_unit::<U>(context.local(words), flag, Order::Ordered) };
         let look_for_mismatch = || {
             let theirs = read().first_flag;
-            // No operation has code 0, which tells a wiped word from one of epoch 0.
-            let is_mismatch = theirs != flag && theirs != 0 && (theirs ^ flag) >> EPOCH_SHIFT == 0;
-            is_mismatch.then(|| tag.mismatch(sender, theirs))
+            Tag::is_mismatch(flag, theirs).then(|| tag.mismatch(sender, theirs))
         };
-        let subject = tag.subject(Some(sender));
+        let subject = tag.subject(Some(sender)).in_meeting(flag >> EPOCH_SHIFT);
         let received = self.result.and_then(|()| {
             context.watch.wait_unless(self.group, subject, look_for_mismatch, || {
                 context.transport.progress();
@@ -287,8 +241,18 @@ impl<T: Transport, G: Group> Mailbox<'_, T, G> {
         received.unwrap_or(U::zeroed())
     }
 
-    /// [`Mailbox::receive`] of a piece that was sent before one that has come, and so is nearly
-    /// always there.
+    /// The flag of the letter on `port`, and that of this meeting.
+    #[inline(always)]
+    pub(super) unsafe fn peek(&mut self, port: u32) -> (u32, u32) {
+        // SAFETY: the caller names one of this PE's slots.
+        unsafe {
+            let (place, flag) = self.word(port, 0);
+            (read_unit::<u32>(self.context.local(place), flag, Order::Relaxed).first_flag, flag)
+        }
+    }
+
+    /// [`Mailbox::receive`] of a piece that is nearly always there, such as one that was sent before
+    /// one that has come.
     #[inline(always)]
     pub(crate) unsafe fn receive_next(&mut self, port: u32, word: u32) -> u32 {
         // SAFETY: the caller names a word of this PE's slot.
@@ -390,16 +354,16 @@ impl<T: Transport, G: Group> Mailbox<'_, T, G> {
     #[inline(always)]
     pub(super) unsafe fn close(mut self) -> Result<()> {
         let Self { context, group, team, result, .. } = self;
-        // SAFETY: the caller's promise. The words wiped are this epoch's half of the inbox, which
+        // SAFETY: the caller's promise. The words wiped are this epoch's row of the inbox, which
         // nobody writes before this PE's next letter.
         unsafe {
-            let wipe_is_due = group.is_leader() && self.epoch() % WIPE_PERIOD < 2;
+            let wipe_is_due = group.is_leader() && team.wipes_at(self.epoch());
             if !group.all(result.is_ok() && !wipe_is_due) {
                 context.watch.agree(group, self.tag.operation, result)?;
                 self.first_port = 0;
-                let half = context.local(self.word(0, 0).0);
+                let row = context.local(self.word(0, 0).0);
                 let words = (team.ports() * team.slot_bytes) as usize / size_of::<u64>();
-                group.for_each(words, |word| Word::store(half.add(word), 0, Order::Relaxed));
+                group.for_each(words, |word| Word::store(row.add(word), 0, Order::Relaxed));
                 // The zeros land before that letter, and so before what it lets peers write here.
                 arch::fence_release();
                 group.sync();
@@ -420,23 +384,19 @@ impl<T: Transport, G: Group> Mailbox<'_, T, G> {
 
 impl<T: Transport> Context<T> {
     #[inline(always)]
-    pub(super) fn open_mailbox<'a, G: Group>(
+    pub(super) unsafe fn open_mailbox<'a, G: Group>(
         &'a self,
         group: G,
         team: &'a Team,
         tag: Tag,
     ) -> Mailbox<'a, T, G> {
         group.sync();
-        Mailbox {
-            context: self,
-            group,
-            team,
-            tag,
-            last_epoch: None,
-            first_port: 0,
-            distance: 1,
-            result: Ok(()),
+        let mut mailbox = Mailbox::new(self, group, team, tag, None);
+        if team.runs_ahead() && group.is_leader() {
+            // SAFETY: the caller's promise.
+            mailbox.result = unsafe { self.settle(team) };
         }
+        mailbox
     }
 
     /// Meets the other members of a team of one round. Among them the lanes must, in `correspond`,
@@ -453,12 +413,13 @@ impl<T: Transport> Context<T> {
         if group.place_in_crew().0 != 0 {
             return Ok(());
         }
-        let mut mailbox = self.open_mailbox(group, team, tag);
         // SAFETY: the caller's promise.
-        unsafe { mailbox.read_epoch() };
-        correspond(&mut mailbox);
-        // SAFETY: the caller's promise.
-        unsafe { mailbox.close() }
+        unsafe {
+            let mut mailbox = self.open_mailbox(group, team, tag);
+            mailbox.read_epoch();
+            correspond(&mut mailbox);
+            mailbox.close()
+        }
     }
 
     /// Meets the other members, who then see all that this PE stored before if `tag` publishes.
@@ -469,10 +430,10 @@ impl<T: Transport> Context<T> {
         team: &Team,
         tag: Tag,
     ) -> Result<()> {
-        let mut mailbox = self.open_mailbox(group, team, tag);
-        let mut ports = fan_out(team.size(), 1);
         // SAFETY: the caller's promise.
         unsafe {
+            let mut mailbox = self.open_mailbox(group, team, tag);
+            let mut ports = fan_out(team.size(), 1);
             mailbox.read_epoch();
             loop {
                 if group.rank() < SHUFFLE_LANES {

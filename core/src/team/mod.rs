@@ -1,22 +1,25 @@
 //! Teams, and the two ways in which their members meet.
 
 mod adoption;
+mod ahead;
 mod by_nodes;
 mod channels;
 mod mailbox;
 mod sync_array;
+mod tag;
 
 pub use adoption::ADOPTED_SETS;
 pub use channels::{Channels, MAX_TEAMS, SplitError};
 pub(crate) use mailbox::{
-    LINE_WORDS, Mailbox, PIECE_BYTES, RADIX, THREAD_LETTER_BYTES, Tag, flagged, read_unit,
+    LINE_WORDS, Mailbox, PIECE_BYTES, RADIX, THREAD_LETTER_BYTES, flagged, read_unit,
 };
+pub(crate) use tag::Tag;
 
 use crate::{PeSet, Sym};
 
 /// The sizes of the symmetric memory that one team uses, its channel.
 ///
-/// A channel starts as zeros. It is a header (epoch, note, scratch), an inbox and a work area.
+/// A channel starts as zeros. It is a header (epoch, note, kept tags, scratch), an inbox and a work area.
 #[derive(Clone, Copy, Debug)]
 pub struct ChannelLayout {
     inbox_bytes: u32,
@@ -25,8 +28,12 @@ pub struct ChannelLayout {
     letter_bytes: u32,
 }
 
+const LEAD_SHIFT: u32 = 16;
+
+const UNCHECKED_OFFSET: usize = 8;
 const CREW_OFFSET: usize = 64;
 const NOTE_OFFSET: usize = 128;
+const TAGS_OFFSET: usize = 192;
 const SCRATCH_OFFSET: usize = 256;
 const HEADER_BYTES: usize = 512;
 
@@ -60,11 +67,12 @@ pub struct Team {
     state: Sym<u8>,
     /// The size of each slot of the inbox.
     slot_bytes: u32,
-    /// The number of slots in each half of the inbox.
+    /// The number of slots in each row of the inbox.
     ports: u16,
     /// See [`Team::mates`].
     mates: u16,
-    letter_bytes: u32,
+    /// [`Team::letter_bytes`], and from bit [`LEAD_SHIFT`] the lead of a team that runs [`ahead`].
+    letters: u32,
     work_bytes: u32,
     /// Local memory in which data from unmapped peers is combined.
     work: *mut u8,
@@ -101,7 +109,7 @@ impl Team {
             slot_bytes,
             ports: ports as u16,
             mates: mates.unwrap_or(0) as u16,
-            letter_bytes: mailbox::letter_bytes(size, slot_bytes),
+            letters: mailbox::letter_bytes(size, slot_bytes),
             work_bytes: layout.work_bytes,
             work: local.wrapping_add(HEADER_BYTES + layout.inbox_bytes as usize),
         }
@@ -125,7 +133,7 @@ impl Team {
             slot_bytes: 0,
             ports: 0,
             mates: 0,
-            letter_bytes: 0,
+            letters: 0,
             work_bytes: work.len().min(1 << 30) as u32,
             work: work.cast(),
         }
@@ -135,7 +143,7 @@ impl Team {
     /// them. Its transport finds the channel `shift` bytes further on. All members use this form.
     #[must_use]
     pub fn for_distant_buffers(self, shift: usize) -> Self {
-        Self { state: self.state.add(shift), letter_bytes: 0, ..self }
+        Self { state: self.state.add(shift), letters: self.letters - self.letter_bytes(), ..self }
     }
 
     /// This team with other local memory, aligned to 16, to reduce in. It has no `alltoallv`, unless that
@@ -191,6 +199,12 @@ impl Team {
     #[inline(always)]
     fn ports(&self) -> u32 {
         self.ports.into()
+    }
+
+    /// The longest payload that travels in a letter.
+    #[inline(always)]
+    fn letter_bytes(&self) -> u32 {
+        if oxshmem_arch::IS_GPU { self.letters } else { self.letters % (1 << LEAD_SHIFT) }
     }
 
     /// If the team spans nodes, each run of this many ranks shares one. Otherwise zero.

@@ -59,6 +59,7 @@ unsafe impl Transport for Far {
         fn hand_over() -> Result<()> = hand_over;
         fn carries_all_atomics() -> bool = carries_all_atomics;
         fn progress() = progress;
+        fn sends_unprompted() -> bool = sends_unprompted;
         fn staging() -> Option<*mut [u8]> = staging;
     }
 }

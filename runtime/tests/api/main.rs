@@ -1,5 +1,6 @@
 //! The safe API, as a program sees it. The conformance suite tests what lies under it.
 
+mod ahead;
 mod collectives;
 mod failures;
 mod memory;

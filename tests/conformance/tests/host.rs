@@ -76,6 +76,15 @@ fn random_programs_fail_without_their_fences() {
     });
 }
 
+/// Where PEs share cores, these teams have inboxes of 16, 8 and 4 rows.
+#[rstest]
+fn short_broadcasts_run_ahead(
+    #[values(Backend::Ipc, Backend::Lazy)] backend: Backend,
+    #[values(4, 9, 17)] n_pes: usize,
+) {
+    conform(backend, Scope::Thread, n_pes, |name| name == "broadcasts_in_a_row");
+}
+
 /// Above 32 PEs a meeting takes two rounds, and an active set's tree has two levels.
 #[rstest]
 fn large_teams_conform(

@@ -8,6 +8,9 @@ use oxshmem_kernels::{
 
 use crate::{Collective, Query, Reduction, Step, Transfer, Width, reduction_table};
 
+/// Flags hold a team's count of meetings modulo twice this. The first of each period wipe the inbox.
+const PERIOD: u32 = 2048;
+
 /// Runs `$body` with `$element` naming the type of that width.
 macro_rules! with_width {
     ($width:expr, $element:ident => $body:expr) => {
@@ -193,7 +196,17 @@ impl<T: Transport, G: Group> Machine<'_, T, G> {
                     })
                 }
                 Step::SkipMeetings { team } => {
-                    context.once(group, || Ok(self.skip_meetings(&self.teams[team]))).map(drop)
+                    let team = &self.teams[team];
+                    if !team.runs_ahead() {
+                        return context.once(group, || Ok(self.skip_meetings(team))).map(drop);
+                    }
+                    // Skips go by whole turns of the inbox. Real syncs finish its wiping before
+                    // one, and go the last part of the way after it.
+                    self.sync_until(team, |into_period| into_period + 1 >= team.rows())?;
+                    context.once(group, || Ok(self.skip_meetings(team)))?;
+                    self.sync_until(team, |into_period| {
+                        into_period == 0 || into_period >= PERIOD - 3
+                    })
                 }
                 Step::Sync { team } => context.sync(group, &self.teams[team]),
                 Step::Barrier { team } => context.barrier(group, &self.teams[team]),
@@ -204,18 +217,33 @@ impl<T: Transport, G: Group> Machine<'_, T, G> {
         }
     }
 
+    /// Syncs once, and again until the count of meetings is at a `wanted` place in its period.
+    unsafe fn sync_until(&self, team: &Team, wanted: impl Fn(u32) -> bool) -> Result<()> {
+        let Some(word) = team.meetings().map(|word| self.context.local(word)) else {
+            return Ok(());
+        };
+        // SAFETY: every member calls, and the word is the team's.
+        unsafe {
+            loop {
+                self.context.sync(self.group, team)?;
+                let count = self.context.once(self.group, || Ok(load_shared(word).into()))?;
+                if wanted(count as u32 % PERIOD) {
+                    return Ok(());
+                }
+            }
+        }
+    }
+
     /// Leaves the channel as that many syncs would, but for flags that nobody looks for any more.
     unsafe fn skip_meetings(&self, team: &Team) -> u64 {
-        /// Flags hold the count modulo twice this, and the first two meetings of each period wipe the inbox.
-        const PERIOD: u32 = 2048;
         let Some(word) = team.meetings().map(|word| self.context.local(word)) else { return 0 };
         // SAFETY: the word is the team's, which the caller has to itself.
         unsafe {
             let count = load_shared(word);
-            // An even number, since meetings take turns at the halves of the inbox.
+            // Meetings take turns at the rows of the inbox.
             let skipped = match count % PERIOD {
                 0 => 0,
-                into_period => (PERIOD - 2).saturating_sub(into_period) & !1,
+                into_period => (PERIOD - 2).saturating_sub(into_period) & !(team.rows() - 1),
             };
             store_shared(word, (count + skipped) | !(2 * PERIOD - 1));
             skipped.into()

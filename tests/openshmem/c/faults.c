@@ -94,6 +94,11 @@ int main(int argc, char **argv) {
     if (is("other_collective") && ME == 0) shmem_barrier_all();
     if (is("other_collective") && ME == 1) shmem_long_broadcast(SHMEM_TEAM_WORLD, words, words, 2, 1);
     if (is("other_count") && ME < 2) shmem_long_sum_to_all(words, words, 2 + ME, 0, 0, 2, work, sync_array);
+    if (is("left_broadcast") && ME < 2) {
+        /* The first meetings of a set wait for everyone. */
+        for (int i = 0; i < 16; i++) shmem_barrier(0, 0, 2, sync_array);
+        if (ME == 0) shmem_broadcast64(words, words, 1, 0, 0, 0, 2, sync_array);
+    }
     if (is("other_size")) shmem_malloc(100 + ME);
     return 0;
 }

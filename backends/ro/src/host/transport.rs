@@ -220,6 +220,10 @@ unsafe impl Transport for Ro {
         self.engine().progress();
     }
 
+    fn sends_unprompted(&self) -> bool {
+        true
+    }
+
     fn staging(&self) -> Option<*mut [u8]> {
         // A thread that is ending has no variables left, and does without.
         let staging = STAGING.try_with(|staging| {

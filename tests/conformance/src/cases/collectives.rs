@@ -29,6 +29,16 @@ impl Program {
 
     pub(super) fn broadcast(&mut self, team: usize, transfer: Transfer, root_dest: RootDest) {
         let root = self.rng.usize(..);
+        self.broadcast_from(root, team, transfer, root_dest);
+    }
+
+    fn broadcast_from(
+        &mut self,
+        root: usize,
+        team: usize,
+        transfer: Transfer,
+        root_dest: RootDest,
+    ) {
         self.on_each_member(team, |model, pes, rank| {
             let root = root % pes.len();
             let write = (transfer.dest, model.bytes(pes[root], transfer.source, transfer.count));
@@ -196,6 +206,26 @@ pub(super) fn back_to_back(program: &mut Program) {
         // New data, or the copies would soon make every buffer the same.
         let fresh = program.region(count, 1);
         (0..program.n_pes).for_each(|pe| program.snapshot(pe, pool[2], fresh, count));
+    }
+}
+
+/// Runs of short broadcasts that go round any inbox several times, and across its wiping. Each has
+/// a destination of its own, so a letter that is lost to a later one shows.
+pub(super) fn broadcasts_in_a_row(program: &mut Program) {
+    for (team, is_wrapping) in
+        [(WORLD, true), (SAME_PARITY, true), (REVERSED, false), (WORLD, false)]
+    {
+        if is_wrapping {
+            program.push_everywhere(Step::SkipMeetings { team });
+        }
+        let mut root = 0;
+        for _ in 0..60 {
+            // A root that stays can get furthest ahead.
+            root += usize::from(program.rng.u8(..12) == 0);
+            let count = program.pick(&[1, 4, 8, 30, 128]);
+            let transfer = program.transfer(count, 1);
+            program.broadcast_from(root, team, transfer, RootDest::Written);
+        }
     }
 }
 

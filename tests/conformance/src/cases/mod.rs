@@ -34,6 +34,7 @@ cases! {
     collectives::alltoall,
     collectives::alltoallv,
     collectives::back_to_back,
+    collectives::broadcasts_in_a_row,
     reductions::reduce,
     reductions::reduce_scatter,
     reductions::scan,

@@ -7,7 +7,7 @@ use super::reductions::floats;
 use crate::Program;
 use crate::program::{REVERSED, SAME_PARITY, WORLD};
 
-/// Enough to pass the end of the count, and the wiping of both halves of the inbox after it.
+/// Enough to pass the end of the count, and the wiping of the first rows of the inbox after it.
 const CALLS_AFTER_SKIP: usize = 5;
 
 /// Each collective, in letters and too long for them, across the middle and across the end of the count.

@@ -9,7 +9,7 @@ use oxshmem_ipc::Ipc;
 
 use crate::processor::{allocate, on_threads, require};
 
-const LAYOUT: ChannelLayout = ChannelLayout::HOST;
+pub const LAYOUT: ChannelLayout = ChannelLayout::HOST;
 const WINDOW_BYTES: usize = LAYOUT.bytes() + 8 * ARRAY_BYTES;
 const ARRAY_BYTES: usize = 512;
 

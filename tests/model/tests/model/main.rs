@@ -3,6 +3,8 @@
 //! Each test checks a small scenario, and then shows that it would notice a fault: it takes out, one
 //! at a time, the fences and orderings that the protocol rests on, and the scenario must fail.
 
+#[cfg(not(feature = "gpu"))]
+mod ahead;
 mod collectives;
 mod gda;
 mod job;

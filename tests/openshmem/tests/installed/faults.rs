@@ -31,7 +31,11 @@ fn a_pe_that_returns_from_main_too_soon_is_named() {
     let left = "oxshmem: PE 1 ended while others still needed it";
     let mismatch = "PE 0 called shmem_barrier_all, but PE 1 called exit";
     all_fail_saying(2, "", &[("left_barrier", mismatch), ("left_team", left)]);
-    all_fail_saying(3, "", &[("left_wait", left), ("left_active_set", left)]);
+    all_fail_saying(
+        3,
+        "",
+        &["left_wait", "left_active_set", "left_broadcast"].map(|it| (it, left)),
+    );
 }
 
 #[test]
