@@ -3,7 +3,7 @@
 use oxshmem_core::{Result, Sym, Thread};
 
 use crate::job::{Job, LAYOUT, Pe, array};
-use crate::processor::Ordered::Fence;
+use crate::processor::Ordered::Load;
 use crate::processor::check;
 
 const DEST: Sym<u32> = array(0);
@@ -56,7 +56,7 @@ fn a_root_never_overwrites_a_letter_that_is_still_to_be_read() {
 fn wiping_the_rows_as_the_count_wraps_loses_no_letter() {
     check(&[], || broadcasts(2, u32::MAX - 2, &[0; 3], settle));
     // Meeting 3 is the last to wipe its row, which meeting 7 uses again.
-    check(&[("mailbox.rs", Fence)], || broadcasts(2, 2, &[0; 5], settle));
+    check(&[("mailbox.rs", Load)], || broadcasts(2, 2, &[0; 5], settle));
 }
 
 /// The root of the first broadcast goes on without the other member, who is waiting for that.
