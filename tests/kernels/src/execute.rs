@@ -1,6 +1,7 @@
 //! Runs steps.
 
 use oxshmem_kernels::arch::{load_shared, store_shared};
+use oxshmem_kernels::observe::Plain;
 use oxshmem_kernels::{
     And, AtomicInteger, AtomicOp, Block, Context, Group, Max, Min, Operand, Or, Prod, Result,
     Scalar, Signal, Sum, Sym, Team, Transport, WaitSet, Xor,
@@ -225,7 +226,8 @@ impl<T: Transport, G: Group> Machine<'_, T, G> {
         // SAFETY: every member calls, and the word is the team's.
         unsafe {
             loop {
-                self.context.sync(self.group, team)?;
+                // These are no calls of the program, so a profile does not count them.
+                Plain::sync(self.context, self.group, team)?;
                 let count = self.context.once(self.group, || Ok(load_shared(word).into()))?;
                 if wanted(count as u32 % PERIOD) {
                     return Ok(());
