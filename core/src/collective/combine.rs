@@ -134,12 +134,19 @@ where
             let scan = match &self.results {
                 Results::Running(scan) => *scan,
                 Results::Total(rows) => {
-                    for row in 1..self.rows {
-                        let row = keep_rolled(row as usize) as u32;
-                        self.operator.apply_to_batch(
-                            &mut so_far,
-                            load_batch((self.source)(row).add(offset), step),
-                        );
+                    if self.rows > 1 {
+                        // A batch is loaded a turn early. Short of registers, ptxas would load
+                        // each packet only once it had used the last.
+                        let (mut row, mut next) =
+                            (1, load_batch((self.source)(1).add(offset), step));
+                        loop {
+                            row = keep_rolled(row as usize) as u32 + 1;
+                            self.operator.apply_to_batch(&mut so_far, next);
+                            if row == self.rows {
+                                break;
+                            }
+                            next = load_batch((self.source)(row).add(offset), step);
+                        }
                     }
                     for row in rows.clone() {
                         let row = keep_rolled(row as usize) as u32;
