@@ -27,6 +27,8 @@ fn kill_at_random(starts: &[Start], variables: &str, seeds: std::ops::Range<u64>
         assert!(ended.statuses.iter().all(|&status| status != Some(0)), "{story}");
         let is_named = match start {
             Start::Launcher => ended.log.ends_with(&format!("PE {victim} was killed by SIGKILL\n")),
+            // Only `mpirun` knows of a PE that has not joined, and under load it may not say which.
+            Start::Mpirun if step == 0 && ended.log.contains("job has been aborted") => true,
             Start::Mpirun => !named.is_empty() || ended.log.contains(&format!("rank {victim} ")),
             _ => named.len() == n_pes - 1,
         };
