@@ -19,6 +19,19 @@ use crate::project::output;
 pub const COMPILED_FOR: &str = "gfx942";
 const TRIPLE: &str = "amdgcn-amd-amdhsa";
 
+/// For gfx11, LLVM 22 crashes on some functions that have a block after a trap. This one has none.
+const TRAP_IR: &str = "
+declare void @llvm.trap()
+define void @oxshmem_trap_apart() cold noinline noreturn nounwind {
+  call void @llvm.trap()
+  unreachable
+}
+";
+
+fn with_traps_apart(ir: &str) -> String {
+    ir.replace("@llvm.trap(", "@oxshmem_trap_apart(")
+}
+
 /// `ir` without what ties it to one processor, and with `attributes` on each exported function. The
 /// network's code is never inlined.
 fn portable(ir: &str, attributes: &str) -> String {
@@ -103,8 +116,9 @@ pub fn stage(
     let llvm = Llvm { clang: Kernels::clang()?, scratch };
     let inlining = if has_real_calls { "noinline" } else { "alwaysinline" };
     for (name, text) in [
-        ("entries.ll", portable(ir, &format!("convergent {inlining}")).as_str()),
-        ("support.ll", AMDGCN_SUPPORT_IR),
+        ("entries.ll", portable(&with_traps_apart(ir), &format!("convergent {inlining}")).as_str()),
+        ("trap.ll", TRAP_IR),
+        ("support.ll", &with_traps_apart(AMDGCN_SUPPORT_IR)),
         ("controls.ll", AMDGCN_CONTROLS_IR),
         ("names.hip", &oxshmem_generate::rocshmem::jit_source()),
     ] {
@@ -121,12 +135,12 @@ pub fn stage(
     )?;
     fs::write(scratch.join("names.ll"), portable(&names, ""))?;
 
-    llvm.link(&["entries.ll", "support.ll", "controls.ll", "names.ll"], "jit.bc")?;
+    llvm.link(&["entries.ll", "trap.ll", "support.ll", "controls.ll", "names.ll"], "jit.bc")?;
     for arch in TARGETS {
         fs::copy(scratch.join("jit.bc"), tree.join(format!("lib/librocshmem_device_{arch}.bc")))?;
     }
     // Here the header reads the controls.
-    llvm.link(&["entries.ll", "support.ll"], "archive.bc")?;
+    llvm.link(&["entries.ll", "trap.ll", "support.ll"], "archive.bc")?;
     llvm.bundle("archive.bc", "device.o")?;
     Ok(scratch.join("device.o"))
 }
