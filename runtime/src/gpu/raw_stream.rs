@@ -44,7 +44,7 @@ impl RawStream<'_> {
     }
 
     fn is_far(self, pe: u32) -> bool {
-        self.world.engine().windows[pe as usize] == 0
+        self.world.engine().windows.get(pe as usize) == Some(&0)
     }
 
     unsafe fn transfer(self, mut transfer: Transfer, bytes: usize) -> Result<()> {
