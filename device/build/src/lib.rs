@@ -28,6 +28,7 @@
 
 mod amd;
 mod amd_abi;
+mod amd_trap;
 mod cargo;
 mod error;
 mod library;
@@ -38,6 +39,7 @@ mod toolchain;
 
 use std::path::{Path, PathBuf};
 
+pub use amd_trap::with_traps_apart;
 pub use error::Error;
 pub use target::{Target, Vendor};
 
@@ -151,18 +153,24 @@ impl Kernels {
         if let Some(clang) = clang {
             let assemble =
                 |part, ir: &str| amd::assemble(&clang, target, ir, &code.with_extension(part));
-            let corrected = amd_abi::pass_structs_by_value(&text)?;
-            let program = match &corrected {
-                Some(ir) => assemble("program.ll", ir.as_str()).map_err(|error| {
+            let guard = |ir: &str| match amd_trap::is_emulated(target) {
+                true => with_traps_apart(ir),
+                false => ir.to_owned(),
+            };
+            let corrected = guard(amd_abi::pass_structs_by_value(&text)?.as_ref().unwrap_or(&text));
+            let program = match corrected == text {
+                true => built.bitcode.clone(),
+                false => assemble("program.ll", corrected.as_str()).map_err(|error| {
                     eprintln!("{error}");
                     Error::NoClang(format!(
-                        "kernels that take structs need one as new as rustc's LLVM, and {} fails",
+                        "kernels that take structs, or may panic on gfx11, need one as new as \
+                         rustc's LLVM, and {} fails",
                         clang.display()
                     ))
                 })?,
-                None => built.bitcode.clone(),
             };
-            let support = assemble("support.ll", oxshmem_arch::AMDGCN_SUPPORT_IR)?;
+            let support = guard(oxshmem_arch::AMDGCN_SUPPORT_IR);
+            let support = assemble("support.ll", &support)?;
             let controls = oxshmem_arch::AMDGCN_CONTROLS_IR;
             let (readers, values) = (assemble("controls.ll", controls)?, amd::controls(target));
             let values = assemble("values.ll", &values)?;

@@ -43,6 +43,13 @@ fn amd_code_takes_structs_by_value() {
 
 #[test]
 #[ignore = "needs rust-src and clang"]
+fn a_kernel_that_may_panic_compiles_for_gfx11() {
+    let code = fs::read(compile(&fixture(), "gfx1100").unwrap().code).unwrap();
+    assert!(String::from_utf8_lossy(&code).contains("panics_early.kd"));
+}
+
+#[test]
+#[ignore = "needs rust-src and clang"]
 fn an_undefined_symbol_is_named() {
     for target in ["sm_90", "gfx942"] {
         let error = compile(&fixture().name("bad").feature("unresolved"), target).unwrap_err();
