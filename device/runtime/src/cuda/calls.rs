@@ -31,6 +31,31 @@ fn load_error(result: CUresult, log: &[u8]) -> Error {
     Error::Load(format!("{why}\n{}", text_in(log)).trim_end().to_owned())
 }
 
+/// Launches in the current context.
+unsafe fn launch_with(
+    attributes: &mut [sys::CUlaunchAttribute],
+    stream: Handle,
+    function: Handle,
+    Shape { grid, block, shared_bytes }: Shape,
+    arguments: &[*const c_void],
+) -> Result<(), Error> {
+    let launch = sys::CUlaunchConfig {
+        gridDimX: grid[0],
+        gridDimY: grid[1],
+        gridDimZ: grid[2],
+        blockDimX: block[0],
+        blockDimY: block[1],
+        blockDimZ: block[2],
+        sharedMemBytes: shared_bytes,
+        hStream: stream as _,
+        attrs: attributes.as_mut_ptr(),
+        numAttrs: attributes.len() as u32,
+    };
+    // The driver only reads them, and reports a null list if the kernel needs arguments.
+    let list = if arguments.is_empty() { null_mut() } else { arguments.as_ptr().cast_mut() };
+    unsafe { call!(cuLaunchKernelEx(&raw const launch, function as _, list.cast(), null_mut())) }
+}
+
 impl Cuda {
     unsafe fn register(&self, address: usize, size: usize, flags: u32) -> Result<usize, Error> {
         let flags = flags | sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
@@ -375,27 +400,8 @@ unsafe impl Driver for Cuda {
         shape: Shape,
         arguments: &[*const c_void],
     ) -> Result<(), Error> {
-        let Shape { grid, block, shared_bytes } = shape;
-        // The driver only reads them, and reports a null list if the kernel needs arguments.
-        let list = if arguments.is_empty() { null_mut() } else { arguments.as_ptr().cast_mut() };
-        unsafe {
-            call!(
-                self,
-                cuLaunchKernel(
-                    function as _,
-                    grid[0],
-                    grid[1],
-                    grid[2],
-                    block[0],
-                    block[1],
-                    block[2],
-                    shared_bytes,
-                    stream as _,
-                    list.cast(),
-                    null_mut(),
-                )
-            )
-        }
+        let _scope = self.enter()?;
+        unsafe { launch_with(&mut [], stream, function, shape, arguments) }
     }
 
     unsafe fn launch_early(
@@ -418,32 +424,17 @@ unsafe impl Driver for Cuda {
                 function as _
             ))?;
             call!(cuStreamIsCapturing(stream as _, &raw mut capture))?;
-            // Older code has no instruction to wait with. A graph would get a kind of edge that
-            // `cudaGraphGetEdges` refuses to list.
-            if level < 90 || capture != CU_STREAM_CAPTURE_STATUS_NONE {
-                return self.launch(stream, function, shape, arguments);
-            }
-            let mut early = sys::CUlaunchAttribute {
-                id: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                pad: [0; 4],
-                value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
-            };
-            let Shape { grid, block, shared_bytes } = shape;
-            let launch = sys::CUlaunchConfig {
-                gridDimX: grid[0],
-                gridDimY: grid[1],
-                gridDimZ: grid[2],
-                blockDimX: block[0],
-                blockDimY: block[1],
-                blockDimZ: block[2],
-                sharedMemBytes: shared_bytes,
-                hStream: stream as _,
-                attrs: &raw mut early,
-                numAttrs: 1,
-            };
-            let list = arguments.as_ptr().cast_mut().cast();
-            call!(cuLaunchKernelEx(&raw const launch, function as _, list, null_mut()))
         }
+        let mut early = [sys::CUlaunchAttribute {
+            id: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            pad: [0; 4],
+            value: sys::CUlaunchAttributeValue { programmaticStreamSerializationAllowed: 1 },
+        }];
+        // Older code has no instruction to wait with. A graph would get a kind of edge that
+        // `cudaGraphGetEdges` refuses to list.
+        let may_be_early = level >= 90 && capture == CU_STREAM_CAPTURE_STATUS_NONE;
+        let attributes: &mut [_] = if may_be_early { &mut early } else { &mut [] };
+        unsafe { launch_with(attributes, stream, function, shape, arguments) }
     }
 
     fn create_event(&self) -> Result<Handle, Error> {
