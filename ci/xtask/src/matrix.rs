@@ -126,9 +126,14 @@ fn cargo(arguments: &str) -> Result<()> {
 }
 
 impl Profile {
-    fn run(&self, table: &features::Table) -> Result<()> {
+    /// Profiles share steps, so `ran` keeps whether each has passed.
+    fn run(&self, table: &features::Table, ran: &mut BTreeMap<String, bool>) -> Result<()> {
+        for step in &self.steps {
+            let run = || shell("ci/test --full \"$@\"", std::slice::from_ref(step)).is_ok();
+            ensure!(*ran.entry(step.clone()).or_insert_with(run), "the step {step} failed");
+        }
         if !self.steps.is_empty() {
-            return shell("ci/test --full \"$@\"", &self.steps);
+            return Ok(());
         }
         let list: String =
             table.of_profile(&self.name).iter().map(|name| format!(",oxshmem/{name}")).collect();
@@ -176,9 +181,10 @@ impl Matrix {
                 note(name, cargo(&build));
             }
         }
+        let mut ran = BTreeMap::new();
         for profile in &profiles {
             eprintln!("== profile {}", profile.name);
-            let has_passed = note(&profile.name, profile.run(&features));
+            let has_passed = note(&profile.name, profile.run(&features, &mut ran));
             profile.proves.iter().for_each(|proof| table.record(proof, has_passed));
         }
         if !profiles.is_empty() {
