@@ -62,10 +62,16 @@ pub fn session(call: Call) -> &'static Session {
 
 /// The session, once all that kernels have sent is complete. In a job of one node it is when they
 /// end, and programs count on that.
+#[inline(always)]
 pub fn settled(call: Call) -> &'static Session {
-    let session = session(call);
-    session.device.iter().for_each(|device| call.expect(device.world.complete_kernels()));
-    session
+    #[cold]
+    #[inline(never)]
+    fn with_gpu(call: Call) -> &'static Session {
+        let session = session(call);
+        session.device.iter().for_each(|device| call.expect(device.world.complete_kernels()));
+        session
+    }
+    current().filter(|session| session.device.is_none()).unwrap_or_else(|| with_gpu(call))
 }
 
 /// The GPU, for a call that needs one.
