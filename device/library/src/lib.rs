@@ -8,7 +8,7 @@
 mod kernels;
 mod packed;
 
-use oxshmem_kernels::arch::{Atomic, Order, Word, fence_release};
+use oxshmem_kernels::arch::{Order, Word, fence_release};
 use oxshmem_kernels::observe::{Call, Kind, Plain};
 use oxshmem_kernels::{
     AtomicOp, Cmp, Context, Group, Operation, Result, Signal, Sym, Team, Transport, portion,
@@ -169,14 +169,9 @@ impl Update {
     /// Both addresses are aligned and writable.
     #[inline(always)]
     pub unsafe fn run(self) {
+        let update = oxshmem_kernels::Update { op: self.op, is_wide: self.is_wide };
         // SAFETY: the caller's promise.
-        unsafe {
-            let earlier = match self.is_wide {
-                true => u64::apply(self.word.cast(), self.op),
-                false => u32::apply(self.word.cast(), self.op.map(u32::truncate)).into(),
-            };
-            Word::store(self.earlier, earlier, Order::Relaxed);
-        }
+        unsafe { Word::store(self.earlier, update.apply(self.word), Order::Relaxed) };
         // The update is visible to every PE by the time the host sees the kernel end.
         fence_release();
     }
