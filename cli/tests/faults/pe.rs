@@ -46,8 +46,9 @@ fn main() {
     let Ok(role) = env::var("ROLE") else { return };
     say(format_args!("process {}", process::id()));
     let Err(error) = play(&role) else { process::exit(0) };
-    error.lost_pe().inspect(|pe| say(format_args!("lost {pe}")));
-    say(format_args!("error: {error}"));
+    // One write, since `mpirun` may kill this PE at any moment.
+    let lost = error.lost_pe().map(|pe| format!("lost {pe}\n")).unwrap_or_default();
+    say(format_args!("{lost}error: {error}"));
     process::exit(1);
 }
 
