@@ -38,7 +38,7 @@ need_conda() {
 need_rust_src() {
     local library=lib/rustlib/src/rust/library version
     [[ -z ${RUST_SRC_PATH:-} && ! -d $(rustc --print sysroot)/$library ]] || return 0
-    if [[ ! -d $TOOLS/rust-src ]] && timeout 60 rustup component add rust-src 2>/dev/null; then
+    if [[ ! -d $TOOLS/rust-src ]] && timeout 300 rustup component add rust-src 2>/dev/null; then
         return
     fi
     read -r _ version _ < <(rustc --version)
@@ -69,4 +69,14 @@ need_every_feature() {
 test_binary() {
     cargo test --no-run --message-format=json-render-diagnostics "$@" |
         sed -n '/"test":true},"features"/s/.*"executable":"\([^"]*\)".*/\1/p'
+}
+
+# test_with_stand_ins CARGO_TEST_ARGUMENT... [-- TEST_ARGUMENT...]: runs tests that load our stand-ins
+# for vendors' libraries. Cargo does not tell a test where it has put those, so BUILT has links.
+test_with_stand_ins() {
+    local -x BUILT=$CARGO_TARGET_DIR/stand-ins
+    mkdir -p "$BUILT"
+    cargo test --no-run --message-format=json-render-diagnostics "$@" |
+        grep -oE '"/[^"]*/(libtest_[a-z]+\.so|debug/oxshmem)"' | xargs ln -sf -t "$BUILT"
+    cargo test "$@"
 }

@@ -15,7 +15,7 @@ defaults:
 jobs:
   plan:
     runs-on: ubuntu-latest
-    container: rust:1.95-bookworm
+    container: rust:1.100-bookworm
     outputs:
       commands: ${{ steps.list.outputs.commands }}
     steps:
@@ -31,7 +31,7 @@ jobs:
     name: ${{ matrix.job }}
     runs-on: ubuntu-latest
     container:
-      image: rust:1.95-bookworm
+      image: rust:1.100-bookworm
       # For network namespaces, and for libfabric's shared memory.
       options: --privileged --init --shm-size 1g
     timeout-minutes: 90

@@ -7,7 +7,7 @@ pack() {
     local build=(--release --no-default-features --features cuda -p oxshmem-conformance --test gpu_network)
     install -s "$(test_binary "${build[@]}")" "$PACK/test-network"
     cargo test --no-run --message-format=json "${build[@]}" >"$messages"
-    cp "$(grep -o '[^"]*/oxshmem-conformance-[^"/]*/out' "$messages" | tail -n 1)/conformance_ro.ptx" "$PACK"
+    cp "$(sed -n 's|.*#oxshmem-conformance@.*"out_dir":"\([^"]*\)".*|\1|p' "$messages")/conformance_ro.ptx" "$PACK"
     rm "$messages"
     install ci/precompile "$PACK"
     cargo xtask install --prefix "$PACK/network" --features cuda

@@ -11,7 +11,7 @@ cargo test -p oxshmem-build -- --include-ignored
 cargo test -p oxshmem-gpu --features cuda
 
 # Code for GPUs is hidden from the host's clippy. Structs as kernel arguments are sound, since
-# oxshmem-build gives them C's layout.
+# they have C's layout.
 lint_for() {
     RUSTC_BOOTSTRAP=1 RUSTFLAGS=-Ctarget-cpu=$2 \
         __CARGO_TESTS_ONLY_SRC_ROOT=${RUST_SRC_PATH:-$(rustc --print sysroot)/lib/rustlib/src/rust/library} \

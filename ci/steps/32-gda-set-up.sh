@@ -7,7 +7,7 @@ if $FULL; then
     export OXSHMEM_GPU_TARGETS=gfx942
     set_up=(-p oxshmem-test-verbs -p oxshmem-cli --features "oxshmem-test-verbs/suite oxshmem-test-verbs/hip")
     cargo clippy "${set_up[@]}" -p oxshmem -p oxshmem-gda --all-targets -- -D warnings
-    # Building `reports` puts the command beside the tests.
-    cargo test "${set_up[@]}" --test reports --test set_up -- --include-ignored --test-threads=1
-    cargo test -p oxshmem-test-verbs --features no-nic --test set_up only_the_makes
+    # Building `reports` builds the command too.
+    test_with_stand_ins "${set_up[@]}" --test reports --test set_up -- --include-ignored --test-threads=1
+    test_with_stand_ins -p oxshmem-test-verbs --features no-nic --test set_up only_the_makes
 fi

@@ -5,13 +5,13 @@ need_conda hip-runtime hip-runtime-amd=6.3.3
 export OXSHMEM_GPU_TARGETS=gfx942
 switches=(--features "hdp-flush,oxshmem/threads,oxshmem/wf-coal")
 cargo clippy -p oxshmem-test-hip -p oxshmem-gpu --all-targets "${switches[@]}" -- -D warnings
-cargo test -p oxshmem-test-hip "${switches[@]}"
+test_with_stand_ins -p oxshmem-test-hip "${switches[@]}"
 ROCM_PATH=$TOOLS/hip-runtime cargo test -p oxshmem-test-hip "${switches[@]}" --test no_gpu -- --ignored
 $FULL || return 0
 
 # With 36-sdma's build, each of these switches is seen on and off.
 others=one-heap,oxshmem/hdp-flush,oxshmem/shared-ctx
-cargo test -p oxshmem-test-hip --features $others --test heaps switches
+test_with_stand_ins -p oxshmem-test-hip --features $others --test heaps switches
 
 # stores_of_1 FEATURES: how many the library's kernels have. A flush is one.
 stores_of_1() {

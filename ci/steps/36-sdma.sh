@@ -22,4 +22,4 @@ cargo test -p oxshmem-test-sdma --features suite -- --test-threads=1
 cargo xtask device-check cli/kernels --features sdma --targets sm_90,gfx942
 cargo xtask device-check examples/workloads/kernels --targets sm_90,gfx942
 OXSHMEM_GPU_TARGETS=sm_90 cargo clippy -p oxshmem-workloads --features cuda,oxshmem/sdma -- -D warnings
-OXSHMEM_GPU_TARGETS=gfx942 cargo test -p oxshmem-test-hip --features sdma --test heaps switches
+OXSHMEM_GPU_TARGETS=gfx942 test_with_stand_ins -p oxshmem-test-hip --features sdma --test heaps switches

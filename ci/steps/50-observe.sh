@@ -9,7 +9,7 @@ $FULL || return 0
 need_debian clang-22 g++ gfortran
 export OXSHMEM_GPU_TARGETS=gfx942
 cargo clippy -p oxshmem-test-observe --all-targets --features hip -- -D warnings
-cargo test -p oxshmem-test-observe --features hip -- --test-threads=1
+test_with_stand_ins -p oxshmem-test-observe --features hip -- --test-threads=1
 
 # With `cuda`, this also turns every entry point into inline PTX.
 work=$CARGO_TARGET_DIR/observe-tests

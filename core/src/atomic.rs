@@ -90,14 +90,14 @@ impl<T: Transport> Context<T> {
     #[inline(always)]
     pub unsafe fn atomic_fetch_inc<E: AtomicInteger>(&self, dest: Sym<E>, pe: u32) -> Result<E> {
         // SAFETY: the caller's promise.
-        unsafe { self.atomic_fetch_add(dest, E::from_word(Word::truncate(1)), pe) }
+        unsafe { self.atomic_fetch_add(dest, E::from_word(Word::from_low_bits(1)), pe) }
     }
 
     /// Adds 1 to `dest` on `pe`. It is complete after the next quiet.
     #[inline(always)]
     pub unsafe fn atomic_inc<E: AtomicInteger>(&self, dest: Sym<E>, pe: u32) -> Result<()> {
         // SAFETY: the caller's promise.
-        unsafe { self.atomic_add(dest, E::from_word(Word::truncate(1)), pe) }
+        unsafe { self.atomic_add(dest, E::from_word(Word::from_low_bits(1)), pe) }
     }
 
     atomic_update_table!(updates);

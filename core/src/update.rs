@@ -21,7 +21,7 @@ impl Update {
     /// The operation, on a `W` of this update's width.
     #[inline(always)]
     pub fn on<W: Atomic>(self) -> AtomicOp<W> {
-        self.op.map(W::truncate)
+        self.op.map(W::from_low_bits)
     }
 
     /// The size of the word.

@@ -142,8 +142,8 @@ impl<E: Scalar> Skip<E> {
         let in_packet = size_of::<P>() / size_of::<E>();
         let in_block = Self::PACKETS_IN_BLOCK * in_packet;
         let all_or_none =
-            |a, b| E::from_word(Word::truncate(u64::from(holds(a, b)).wrapping_neg()));
-        let either = |a: E::Bits, b: E::Bits| Word::truncate(a.into() | b.into());
+            |a, b| E::from_word(Word::from_low_bits(u64::from(holds(a, b)).wrapping_neg()));
+        let either = |a: E::Bits, b: E::Bits| Word::from_low_bits(a.into() | b.into());
         while start + blocks * in_block <= self.range.end {
             // SAFETY: zero bits are a valid packet.
             let mut hits: P = unsafe { core::mem::zeroed() };
@@ -310,7 +310,7 @@ impl<T: Transport> Context<T> {
                 cmp.holds(seen, value).then(|| seen.to_word().into())
             })
         });
-        Ok(E::from_word(Word::truncate(seen?)))
+        Ok(E::from_word(Word::from_low_bits(seen?)))
     }
 
     /// Whether `element` compares so with `value` now.

@@ -6,6 +6,8 @@ nvcc=(oxshmem cc --language cuda -std=c++17 -Werror all-warnings)
 
 compile_each cuda "${nvcc[@]}" -arch=sm_90
 "${nvcc[@]}" -arch=sm_90 cuda/*.o -o device-tests
+# The library's code is compiled for sm_90, and has to suit older GPUs.
+compile_each older "${nvcc[@]}" -arch=sm_75 -DOXSHMEM_NO_NETWORK
 "${nvcc[@]}" -arch=sm_75 "$TESTS/programs/minimal.cu" -o minimal
 
 # fits ARGUMENT...: the kernels of registers.cu fit a block of 1024 threads.

@@ -192,7 +192,7 @@ unsafe impl Transport for Gda {
     #[inline(always)]
     unsafe fn atomic<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<W> {
         // SAFETY: the caller's promise.
-        unsafe { self.fetch_update(Lent::from(&Self::update(word, op, pe))) }.map(W::truncate)
+        unsafe { self.fetch_update(Lent::from(&Self::update(word, op, pe))) }.map(W::from_low_bits)
     }
 
     #[inline(always)]

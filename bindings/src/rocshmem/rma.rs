@@ -90,7 +90,7 @@ pub unsafe fn p<W: Word + Element>(
     pe: i32,
     call: Call,
 ) {
-    on_heap!(handle, pe, call, 1, |context, dest: W| context.p(dest, W::truncate(bits), pe));
+    on_heap!(handle, pe, call, 1, |context, dest: W| context.p(dest, W::from_low_bits(bits), pe));
 }
 
 pub unsafe fn g<W: Word + Element>(

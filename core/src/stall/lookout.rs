@@ -46,7 +46,12 @@ impl Lookout {
             return Ok(());
         }
         // SAFETY: the caller names a seat of the board.
-        self.0.get_or_insert_default().look(unsafe { board.place(pe) }, subject, waited_ns, is_endless)
+        self.0.get_or_insert_default().look(
+            unsafe { board.place(pe) },
+            subject,
+            waited_ns,
+            is_endless,
+        )
     }
 
     #[inline(always)]
@@ -70,7 +75,13 @@ impl Lookout {
 }
 
 impl Vigil {
-    fn look(&mut self, place: Place, subject: Subject, waited_ns: u64, is_endless: bool) -> Result<()> {
+    fn look(
+        &mut self,
+        place: Place,
+        subject: Subject,
+        waited_ns: u64,
+        is_endless: bool,
+    ) -> Result<()> {
         self.looked_ns = waited_ns;
         let sighting = Sighting::of_this_thread(place, subject, waited_ns);
         sighting.post();
@@ -132,10 +143,15 @@ impl Vigil {
         }
         let (from, until) = place.others().fold((from, until), |(from, until), other| {
             // In this order, the ends of two different spells never make a longer one.
-            let end = if other.has_departed() { u64::MAX } else { other.desk().idle_until.load(SeqCst) };
+            let end =
+                if other.has_departed() { u64::MAX } else { other.desk().idle_until.load(SeqCst) };
             (from.max(other.desk().idle_from.load(SeqCst)), until.min(end))
         });
-        if from < until { Err(board.abort(Fault::new(Cause::Left, departed.pe, 0))) } else { Ok(()) }
+        if from < until {
+            Err(board.abort(Fault::new(Cause::Left, departed.pe, 0)))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -203,7 +219,8 @@ impl KernelLookout {
     pub fn look(&mut self) {
         let Some(sighting) = Sighting::on_board(self.place, true) else { return };
         let now_ns = now_ns();
-        let has_begun_since = self.reported_ns == 0 || sighting.waited_ns < now_ns - self.reported_ns;
+        let has_begun_since =
+            self.reported_ns == 0 || sighting.waited_ns < now_ns - self.reported_ns;
         match self.place.board.fault() {
             Some(fault) => sighting.account_for(fault),
             None if has_begun_since && sighting.is_due() => {

@@ -134,14 +134,20 @@ impl Sighting {
     fn write(&self) {
         let Some(subject) = self.subject else { return };
         let letters = self.call.bytes().chain(core::iter::repeat(0));
-        self.place.desk().call.iter().zip(letters).for_each(|(to, letter)| to.store(letter, Relaxed));
+        self.place
+            .desk()
+            .call
+            .iter()
+            .zip(letters)
+            .for_each(|(to, letter)| to.store(letter, Relaxed));
         // SAFETY: the record is the seat's.
         unsafe { Record::write(self.place.record(false), subject, self.waited_ns) };
     }
 
     /// Whether it waits for a value, a message or a lock.
     fn is_for_anyone(&self) -> bool {
-        [Operation::Wait as u8, Operation::Receive as u8, Operation::Lock as u8].contains(&self.operation)
+        [Operation::Wait as u8, Operation::Receive as u8, Operation::Lock as u8]
+            .contains(&self.operation)
     }
 
     /// Whether any PE could end it, and no other is left.
@@ -198,7 +204,9 @@ impl Sighting {
             return self.say_with_context();
         }
         let peer = Place { pe: fault.pe(), ..self.place };
-        for _ in (0..PEER_PATIENCE_MS).take_while(|_| peer.process().is_some() && !peer.has_failed()) {
+        for _ in
+            (0..PEER_PATIENCE_MS).take_while(|_| peer.process().is_some() && !peer.has_failed())
+        {
             thread::sleep(Duration::from_millis(1));
         }
         let ours = self.arguments();
@@ -210,8 +218,8 @@ impl Sighting {
             Some(theirs) if (&theirs.call, theirs.arguments()) != (&self.call, ours.clone()) => {
                 let mut sides = [self, &theirs];
                 sides.sort_by_key(|side| side.place.pe);
-                let [first, second] =
-                    sides.map(|it| format!("PE {} called {}{}", it.place.pe, it.call, it.arguments()));
+                let [first, second] = sides
+                    .map(|it| format!("PE {} called {}{}", it.place.pe, it.call, it.arguments()));
                 say(format_args!("{first}, but {second}"));
             }
             Some(_) => say(format_args!(
@@ -289,7 +297,13 @@ fn list(pes: &[u32]) -> String {
 ///
 /// # Safety
 /// `pe` has a seat on `board`.
-pub(crate) unsafe fn account_for(fault: Fault, board: Board, pe: u32, subject: Subject, waited_ns: u64) {
+pub(crate) unsafe fn account_for(
+    fault: Fault,
+    board: Board,
+    pe: u32,
+    subject: Subject,
+    waited_ns: u64,
+) {
     // SAFETY: the caller's promise.
     let place = unsafe { board.place(pe) };
     if fault.cause() != Cause::DeadlinePassed {

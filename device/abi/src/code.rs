@@ -41,11 +41,11 @@ pub fn completion(nbi: i32) -> Completion {
 /// The operation of one of the header's `atomic_code`s.
 #[inline(always)]
 pub fn atomic_op<W: Word>(code: i32, value: u64, expected: u64) -> AtomicOp<W> {
-    let value = W::truncate(value);
+    let value = W::from_low_bits(value);
     match code {
         0 => AtomicOp::Fetch,
         1 => AtomicOp::Swap(value),
-        2 => AtomicOp::CompareSwap { expected: W::truncate(expected), new: value },
+        2 => AtomicOp::CompareSwap { expected: W::from_low_bits(expected), new: value },
         3 => AtomicOp::Add(value),
         4 => AtomicOp::And(value),
         5 => AtomicOp::Or(value),

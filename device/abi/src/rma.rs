@@ -57,7 +57,7 @@ pub unsafe fn p<W: Word + Element>(
     // SAFETY: the caller's promise.
     unsafe {
         let (device, pe) = state.aim(context, pe, Kind::P);
-        state.check(device.p(state.sym(dest), W::truncate(bits), pe));
+        state.check(device.p(state.sym(dest), W::from_low_bits(bits), pe));
     }
 }
 

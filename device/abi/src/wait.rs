@@ -13,7 +13,7 @@ fn comparison(code: i32) -> Cmp {
 /// The element whose bits are the low ones of `bits`.
 #[inline(always)]
 pub fn element<E: Scalar>(bits: u64) -> E {
-    E::from_word(Word::truncate(bits))
+    E::from_word(Word::from_low_bits(bits))
 }
 
 /// The array `values` or, if that is null, the one value `bits`.

@@ -8,6 +8,7 @@
 #![no_std]
 #![cfg_attr(target_arch = "nvptx64", feature(asm_experimental_arch, repr_simd, stdarch_nvptx))]
 #![cfg_attr(target_arch = "amdgpu", feature(repr_simd, stdarch_amdgpu))]
+#![cfg_attr(not(unix), expect(internal_features, reason = "`repr(simd)` makes a packet one load"))]
 
 mod copy;
 mod group;

@@ -40,7 +40,7 @@ macro_rules! words {
                 ask(Access::Store(to.expose_provenance(), size_of::<Self>(), value.into(), order));
             }
 
-            fn truncate(value: u64) -> Self {
+            fn from_low_bits(value: u64) -> Self {
                 value as Self
             }
         }

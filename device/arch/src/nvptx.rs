@@ -50,7 +50,7 @@ macro_rules! words {
             }
 
             #[inline(always)]
-            fn truncate(value: u64) -> Self {
+            fn from_low_bits(value: u64) -> Self {
                 value as Self
             }
         }

@@ -24,7 +24,7 @@ pub trait Word: Pod + Eq + Into<u64> {
     unsafe fn store(to: *mut Self, value: Self, order: Order);
 
     /// The low bits of `value`.
-    fn truncate(value: u64) -> Self;
+    fn from_low_bits(value: u64) -> Self;
 }
 
 /// An atomic operation and its operands.

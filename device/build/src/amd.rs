@@ -14,7 +14,7 @@ use crate::toolchain::Toolchain;
 /// Older versions cannot read opaque pointers.
 const OLDEST_CLANG: u32 = 15;
 /// The LLVM of the oldest supported rustc, whose lld cannot read newer bitcode.
-const NEWEST_CLANG: u32 = 22;
+const NEWEST_CLANG: u32 = 23;
 
 /// Writes the LLVM IR `ir` to `text`, and gives the path of its bitcode.
 pub(crate) fn assemble(

@@ -29,11 +29,6 @@ pub enum Error {
          (Comparing slices with `==` calls memcmp; compare the elements in a loop.)"
     )]
     Unresolved(String),
-    #[error(
-        "rustc cannot pass the parameter `{parameter}` of the kernel `{kernel}` to an AMD GPU: it \
-         splits slices and structs of two scalars. Pass the two parts as separate parameters."
-    )]
-    SplitParameter { kernel: String, parameter: String },
     #[error("{program} failed:\n{message}")]
     Tool { program: String, message: String },
     #[error("{path}: {source}")]

@@ -17,8 +17,7 @@
 //!
 //! The kernel crate is a `no_std` library with `extern "gpu-kernel"` functions. It needs no
 //! profile section and no crate type, and may be a workspace member or stand alone. A panic in
-//! a kernel traps. Kernels take scalars, pointers and `#[repr(C)]` structs as C does, except that
-//! for AMD rustc cannot pass a slice or a struct of exactly two scalars: pass the parts instead.
+//! a kernel traps. Kernels take scalars, pointers and `#[repr(C)]` structs as C does.
 //!
 //! | Variable | Meaning |
 //! |---|---|
@@ -27,8 +26,6 @@
 //! | `CLANG` | The clang that assembles the support code for AMD targets |
 
 mod amd;
-mod amd_abi;
-mod amd_trap;
 mod cargo;
 mod error;
 mod library;
@@ -39,7 +36,6 @@ mod toolchain;
 
 use std::path::{Path, PathBuf};
 
-pub use amd_trap::with_traps_apart;
 pub use error::Error;
 pub use target::{Target, Vendor};
 
@@ -149,34 +145,17 @@ impl Kernels {
         // Before the long step, so that a missing clang is reported at once.
         let clang = (target.vendor() == Vendor::Amd).then(amd::find_clang).transpose()?;
         let built = cargo::build(self, target, &toolchain, cargo_target_dir, &[])?;
-        let text = std::fs::read_to_string(&built.text).map_err(error::at(&built.text))?;
         if let Some(clang) = clang {
             let assemble =
                 |part, ir: &str| amd::assemble(&clang, target, ir, &code.with_extension(part));
-            let guard = |ir: &str| match amd_trap::is_emulated(target) {
-                true => with_traps_apart(ir),
-                false => ir.to_owned(),
-            };
-            let corrected = guard(amd_abi::pass_structs_by_value(&text)?.as_ref().unwrap_or(&text));
-            let program = match corrected == text {
-                true => built.bitcode.clone(),
-                false => assemble("program.ll", corrected.as_str()).map_err(|error| {
-                    eprintln!("{error}");
-                    Error::NoClang(format!(
-                        "kernels that take structs, or may panic on gfx11, need one as new as \
-                         rustc's LLVM, and {} fails",
-                        clang.display()
-                    ))
-                })?,
-            };
-            let support = guard(oxshmem_arch::AMDGCN_SUPPORT_IR);
-            let support = assemble("support.ll", &support)?;
+            let support = assemble("support.ll", oxshmem_arch::AMDGCN_SUPPORT_IR)?;
             let controls = oxshmem_arch::AMDGCN_CONTROLS_IR;
             let (readers, values) = (assemble("controls.ll", controls)?, amd::controls(target));
             let values = assemble("values.ll", &values)?;
-            let modules = [&program, &support, &readers, &values].map(PathBuf::as_path);
+            let modules = [&built.bitcode, &support, &readers, &values].map(PathBuf::as_path);
             amd::link(&toolchain, target, modules, &code, &bitcode)?;
         } else {
+            let text = std::fs::read_to_string(&built.text).map_err(error::at(&built.text))?;
             let unresolved = ptx::unresolved_symbols(&text);
             if !unresolved.is_empty() {
                 return Err(Error::Unresolved(unresolved.join(", ")));

@@ -44,9 +44,9 @@ pub(crate) fn run(kernels: &Kernels) -> Result<(), Error> {
     fs::write(&index, format!("&[{table}]\n")).map_err(error::at(&index))
 }
 
-/// The folder above the profiles, given `TARGET_DIR/PROFILE/build/PACKAGE/out`.
+/// The folder above the profiles, given `TARGET_DIR/PROFILE/build/PACKAGE/HASH/out`.
 fn cargo_target_dir(out_dir: &Path) -> &Path {
-    let build = out_dir.ancestors().take(4).find(|folder| folder.ends_with("build"));
+    let build = out_dir.ancestors().nth(3).filter(|folder| folder.ends_with("build"));
     build.and_then(|build| build.ancestors().nth(2)).unwrap_or(out_dir)
 }
 
@@ -57,8 +57,8 @@ mod tests {
     #[test]
     fn profiles_share_a_folder_and_other_layouts_stay_inside_out_dir() {
         let found = |out_dir| cargo_target_dir(Path::new(out_dir));
-        assert_eq!(found("/build/t/debug/build/app-1f/out"), Path::new("/build/t"));
-        assert_eq!(found("/build/t/release/build/app-2e/out"), Path::new("/build/t"));
+        assert_eq!(found("/build/t/debug/build/app/1f/out"), Path::new("/build/t"));
+        assert_eq!(found("/build/t/release/build/app/2e/out"), Path::new("/build/t"));
         assert_eq!(found("/sandbox/app.out_dir"), Path::new("/sandbox/app.out_dir"));
     }
 }

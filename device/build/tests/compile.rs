@@ -37,8 +37,10 @@ fn amd_code_takes_structs_by_value() {
     assert!(code.starts_with(b"\x7fELF"));
     assert!(String::from_utf8_lossy(&code).contains("by_value.kd"));
     // MessagePack metadata: a byte, the struct at offset 8, and four bytes at offset 40.
-    let size = b".kernarg_segment_size\x2c";
-    assert!(code.windows(size.len()).any(|bytes| bytes == size));
+    // The other kernel has a byte and two pairs.
+    for size in [b".kernarg_segment_size\x2c", b".kernarg_segment_size\x28"] {
+        assert!(code.windows(size.len()).any(|bytes| bytes == size));
+    }
 }
 
 #[test]

@@ -86,7 +86,7 @@ impl<W: Element + Word> Operator<W> for Packed {
 
     #[inline(always)]
     fn apply(self, so_far: W, next: W) -> W {
-        W::truncate(look_up(self.0, so_far.into(), next.into()))
+        W::from_low_bits(look_up(self.0, so_far.into(), next.into()))
     }
 
     #[inline(always)]
@@ -118,8 +118,8 @@ mod tests {
             let mut batch = [a];
             Operator::<W>::apply_to_batch(packed, &mut batch, [b]);
             assert_eq!(batch, [expected], "{packed:?}");
-            let alone = packed.apply(W::truncate(a), W::truncate(b));
-            assert!(alone == W::truncate(expected), "{packed:?}");
+            let alone = packed.apply(W::from_low_bits(a), W::from_low_bits(b));
+            assert!(alone == W::from_low_bits(expected), "{packed:?}");
         }
     }
 

@@ -109,7 +109,7 @@ unsafe impl Transport for Tcp {
     unsafe fn atomic<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<W, Fault> {
         let ([what, value, expected], mut earlier) = (Update::new(op).encode(), [0; 8]);
         self.ask(pe, [ATOMIC, word.offset() as u64, what, value, expected], &[], &mut earlier)?;
-        Ok(W::truncate(u64::from_ne_bytes(earlier)))
+        Ok(W::from_low_bits(u64::from_ne_bytes(earlier)))
     }
 
     fn quiet(&self) -> Result<(), Fault> {

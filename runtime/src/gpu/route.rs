@@ -119,7 +119,7 @@ unsafe impl Transport for HostRoute {
         // SAFETY: the caller's promise; `value` has room for the word.
         unsafe {
             if op == AtomicOp::Fetch {
-                let mut value = W::truncate(0);
+                let mut value = W::from_low_bits(0);
                 let to = (&raw mut value).cast();
                 return self
                     .engine
@@ -128,7 +128,7 @@ unsafe impl Transport for HostRoute {
             }
             self.engine
                 .update(self.on_device(word, pe), op.map(W::into), size_of::<W>() == 8)
-                .map(W::truncate)
+                .map(W::from_low_bits)
         }
     }
 

@@ -141,11 +141,11 @@ impl Own {
         pe: u32,
     ) -> Result<W> {
         let call = match size_of::<W>() {
-            4 => Call::Narrow(kind, word.cast(), op.map(|value| u32::truncate(value.into()))),
+            4 => Call::Narrow(kind, word.cast(), op.map(|value| u32::from_low_bits(value.into()))),
             _ => Call::Wide(kind, word.cast(), op.map(Into::into)),
         };
         // SAFETY: the caller's promise.
-        unsafe { self.held().backend.perform(call, pe) }.map(W::truncate)
+        unsafe { self.held().backend.perform(call, pe) }.map(W::from_low_bits)
     }
 
     fn order(&self, call: Call) -> Result<()> {

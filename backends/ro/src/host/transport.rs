@@ -169,7 +169,7 @@ unsafe impl Transport for Ro {
 
     #[inline(always)]
     unsafe fn atomic<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<W> {
-        self.fetch(self.place(word), Update::new(op), pe).map(W::truncate)
+        self.fetch(self.place(word), Update::new(op), pe).map(W::from_low_bits)
     }
 
     #[inline(always)]

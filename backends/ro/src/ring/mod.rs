@@ -252,7 +252,7 @@ unsafe impl Transport for Ring {
 
     #[inline(always)]
     unsafe fn atomic<W: Atomic>(&self, word: Sym<W>, op: AtomicOp<W>, pe: u32) -> Result<W> {
-        self.apply(Kind::Fetch, word, op, pe).map(W::truncate)
+        self.apply(Kind::Fetch, word, op, pe).map(W::from_low_bits)
     }
 
     #[inline(always)]

@@ -64,9 +64,23 @@ pub(super) fn squeezed(line: &str) -> String {
     code.split_whitespace().collect::<Vec<_>>().join(" ").replace(", ", ",")
 }
 
+/// Arithmetic on a pair of 16-bit integers, which GPUs lack before sm_90, done on each half.
+fn by_halves(statement: &str) -> Option<String> {
+    let (opcode, operands) = statement.strip_suffix(';')?.split_once("16x2 ")?;
+    let [result, left, right] = Vec::from_iter(operands.split(','))[..] else { return None };
+    [".s", ".u"].iter().any(|sign| opcode.ends_with(sign)).then(|| {
+        format!(
+            "{{.reg .b16 %half<4>;mov.b32 {{%half0,%half1}},{left};mov.b32 {{%half2,%half3}},{right};\
+             {opcode}16 %half0,%half0,%half2;{opcode}16 %half1,%half1,%half3;\
+             mov.b32 {result},{{%half0,%half1}};}}"
+        )
+    })
+}
+
 /// A line of any function's body as a line of a template, whose operand `word` is the shared word.
 pub(super) fn statement(line: &str, word: usize) -> String {
-    rename_registers(&squeezed(line))
+    let code = squeezed(line);
+    rename_registers(&by_halves(&code).unwrap_or(code))
         .replace("$L__BB", "_L")
         .replace(WORKGROUP_WORD, &format!("%{word}"))
         .replace('"', "\\\"")
@@ -115,6 +129,9 @@ fn translate(line: &str, entry: &Entry) -> Result<String, String> {
         .replace("st.param.b32 [func_retval0]", "mov.b32 %0")
         .replace("st.param.b64 [func_retval0]", "mov.b64 %0")
         .replace("ret;", "bra _Lend;");
+    if code.contains("func_retval") || code.contains(&format!("{}_param_", entry.name)) {
+        return Err(format!("{} passes a value in an unknown way: `{}`", entry.name, line.trim()));
+    }
     without_outsiders(code, line, &entry.name)
 }
 
@@ -162,6 +179,8 @@ fn definition(entry: &Entry, ptx: &str, functions: &mut Functions) -> Result<Str
 /// The headers that define the entry points of kernels, from the `ptx` of `oxshmem-abi`. The second
 /// has the far forms, if that was built with them.
 pub fn inline_ptx(ptx: &str, has_network: bool) -> Result<[String; 2], String> {
+    // Outside a kernel the two mean the same.
+    let ptx = &ptx.replace(".param::func", ".param");
     let mut functions = Functions::default();
     let mut header = |is_far: bool| -> Result<String, String> {
         let wanted =
@@ -199,8 +218,23 @@ mod tests {
     }
 
     #[test]
+    fn only_pairs_of_integers_are_taken_apart() {
+        let halves = of_g("min.s16x2 \t%r1, %r2, %r3;").unwrap();
+        assert!(
+            halves.contains("{%%half2,%%half3},%%R3;min.s16 %%half0,%%half0,%%half2;"),
+            "{halves}"
+        );
+        assert_eq!(of_g("add.rn.f16x2 %r1, %r2, %r3;").unwrap(), "add.rn.f16x2 %%R1,%%R2,%%R3;");
+    }
+
+    #[test]
     fn what_lies_outside_the_function_is_refused() {
-        for line in ["mov.b64 %rd1, _RNvCs1_5TABLE;", "mov.b64 %rd1, anon_$_12;"] {
+        for line in [
+            "mov.b64 %rd1, _RNvCs1_5TABLE;",
+            "mov.b64 %rd1, anon_$_12;",
+            "mov.b64 %rd1, oxshmem_g_u32_param_0;",
+            "st.param.b16 [func_retval0], %rs1;",
+        ] {
             assert!(of_g(line).unwrap_err().contains("oxshmem_g_u32"));
         }
     }

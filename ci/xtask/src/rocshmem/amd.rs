@@ -9,7 +9,7 @@ use std::process::Command;
 
 use anyhow::Result;
 use oxshmem_arch::{AMDGCN_CONTROLS_IR, AMDGCN_SUPPORT_IR};
-use oxshmem_build::{Kernels, with_traps_apart};
+use oxshmem_build::Kernels;
 use oxshmem_generate::config::AMD_TARGETS as TARGETS;
 use oxshmem_generate::rocshmem::FAR_SUFFIX;
 
@@ -18,6 +18,24 @@ use crate::project::output;
 /// Its lane masks have 64 bits, which suits both wave sizes.
 pub const COMPILED_FOR: &str = "gfx942";
 const TRIPLE: &str = "amdgcn-amd-amdhsa";
+
+/// For gfx11, LLVM 22 crashes on some functions that have a block after a trap. This one has none.
+const TRAP_IR: &str = "
+declare void @llvm.trap()
+define void @oxshmem_trap_apart() cold noinline noreturn nounwind {
+  call void @llvm.trap()
+  unreachable
+}
+";
+
+fn with_traps_apart(ir: &str) -> String {
+    ir.replace("@llvm.trap(", "@oxshmem_trap_apart(")
+}
+
+/// rustc's `ir` as LLVM 22 can read it, since HIP compilers lag behind. It only promises less.
+fn for_llvm_22(ir: &str) -> String {
+    ir.replace(", target_mem: none", "")
+}
 
 /// `ir` without what ties it to one processor, and with `attributes` on each exported function. The
 /// network's code is never inlined.
@@ -102,8 +120,10 @@ pub fn stage(
 ) -> Result<PathBuf> {
     let llvm = Llvm { clang: Kernels::clang()?, scratch };
     let inlining = if has_real_calls { "noinline" } else { "alwaysinline" };
+    let ir = with_traps_apart(&for_llvm_22(ir));
     for (name, text) in [
-        ("entries.ll", portable(&with_traps_apart(ir), &format!("convergent {inlining}")).as_str()),
+        ("entries.ll", portable(&ir, &format!("convergent {inlining}")).as_str()),
+        ("trap.ll", TRAP_IR),
         ("support.ll", &with_traps_apart(AMDGCN_SUPPORT_IR)),
         ("controls.ll", AMDGCN_CONTROLS_IR),
         ("names.hip", &oxshmem_generate::rocshmem::jit_source()),
@@ -121,12 +141,12 @@ pub fn stage(
     )?;
     fs::write(scratch.join("names.ll"), portable(&names, ""))?;
 
-    llvm.link(&["entries.ll", "support.ll", "controls.ll", "names.ll"], "jit.bc")?;
+    llvm.link(&["entries.ll", "trap.ll", "support.ll", "controls.ll", "names.ll"], "jit.bc")?;
     for arch in TARGETS {
         fs::copy(scratch.join("jit.bc"), tree.join(format!("lib/librocshmem_device_{arch}.bc")))?;
     }
     // Here the header reads the controls.
-    llvm.link(&["entries.ll", "support.ll"], "archive.bc")?;
+    llvm.link(&["entries.ll", "trap.ll", "support.ll"], "archive.bc")?;
     llvm.bundle("archive.bc", "device.o")?;
     Ok(scratch.join("device.o"))
 }

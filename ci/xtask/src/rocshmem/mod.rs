@@ -15,7 +15,7 @@ use oxshmem_generate::rocshmem as generate;
 use crate::features::Table;
 use crate::project::{VERSION, git_hash, root, target};
 
-/// LLVM chooses no instruction for this that older GPUs lack, and kernel crates share its `core`.
+/// Kernel crates share its `core`. The header does without the instructions that older GPUs lack.
 const NVIDIA_TARGET: &str = "sm_90";
 
 /// What [`stage`] leaves for the libraries.

@@ -172,7 +172,7 @@ impl Far {
             }
             self.via.post_atomic(word, op, pe)?;
         }
-        self.via.quiet().map(|()| W::truncate(0))
+        self.via.quiet().map(|()| W::from_low_bits(0))
     }
 }
 

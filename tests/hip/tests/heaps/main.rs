@@ -25,7 +25,7 @@ const KINDS: [HeapKind; 5] = [
 
 /// The test runtime, under HIP's names in a folder that only these tests point `ROCM_PATH` at.
 static RUNTIME: LazyLock<Library> = LazyLock::new(|| {
-    let built = std::env::current_exe().unwrap().with_file_name("libtest_hip.so");
+    let built = std::env::var("BUILT").expect("ci/test sets BUILT") + "/libtest_hip.so";
     let folder = std::path::Path::new(env!("CARGO_TARGET_TMPDIR")).join("test-hip");
     std::fs::create_dir_all(&folder).unwrap();
     for name in ["libamdhip64.so", "libhiprtc.so"] {

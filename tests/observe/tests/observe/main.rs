@@ -33,7 +33,7 @@ fn printed(variables: &[(&str, &str)], body: impl FnOnce()) -> String {
     child.args(["--exact", &test, "--include-ignored", "--nocapture"]);
     if cfg!(feature = "hip") {
         for name in ["libamdhip64.so", "libhiprtc.so"] {
-            let model = exe.with_file_name("libtest_hip.so");
+            let model = std::env::var("BUILT").expect("ci/test sets BUILT") + "/libtest_hip.so";
             std::os::unix::fs::symlink(model, rocm.path().join(name)).unwrap();
         }
         child.env("ROCM_PATH", rocm.path());

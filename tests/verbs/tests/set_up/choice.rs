@@ -107,11 +107,8 @@ fn each_port_that_is_passed_over_has_its_reason() {
 #[ignore = "needs oxshmem-cli built with the features of this package"]
 fn the_doctor_proves_each_make_and_says_what_is_missing() {
     let doctor = |machine: &Machine| {
-        let output = machine
-            .command(&built("../oxshmem"))
-            .args(["doctor", "--only", "gda"])
-            .output()
-            .unwrap();
+        let output =
+            machine.command(&built("oxshmem")).args(["doctor", "--only", "gda"]).output().unwrap();
         assert!(output.status.success(), "{output:?}");
         String::from_utf8(output.stdout).unwrap().split_whitespace().collect::<Vec<_>>().join(" ")
     };

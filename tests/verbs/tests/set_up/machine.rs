@@ -97,9 +97,9 @@ impl Machine {
     }
 }
 
-/// A file that Cargo has built beside this test.
+/// A file that Cargo has built for this test.
 pub fn built(name: &str) -> std::path::PathBuf {
-    std::env::current_exe().unwrap().with_file_name(name)
+    Path::new(&std::env::var("BUILT").expect("ci/test sets BUILT")).join(name)
 }
 
 pub fn get(counter: &AtomicUsize) -> usize {
