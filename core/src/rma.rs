@@ -95,7 +95,7 @@ impl<E: Element> Sweep for Scatter<E> {
             let elements: [One<E>; N] = core::array::from_fn(|index| {
                 One::load(self.from.wrapping_add(starts(index).1).cast())
             });
-            for (index, element) in elements.into_iter().enumerate() {
+            for (index, element) in elements.iter().enumerate() {
                 element.store(self.to.wrapping_add(starts(index).0).cast());
             }
         }

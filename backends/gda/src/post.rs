@@ -200,7 +200,7 @@ impl Poster {
             }
             // An update, so that the next cohort also acquires from those before this one.
             u64::post(published, AtomicOp::Add(end - start));
-            for (column, _) in owes.into_iter().enumerate().filter(|&(_, owes)| owes) {
+            for (column, _) in owes.iter().enumerate().filter(|&(_, &owes)| owes) {
                 u64::post(
                     (&raw mut (*self.tally).owed).cast::<u64>().add(column),
                     AtomicOp::Add(1),

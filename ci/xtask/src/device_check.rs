@@ -20,6 +20,9 @@ const KERNEL_CRATES: &[&str] =
 /// The one of them that uses GDA.
 const RINGS_DOORBELLS: &str = "tests/gda-kernels";
 
+/// Those that keep all their values in registers, unless a feature adds to them.
+const IN_REGISTERS: &[&str] = &["cli/kernels", "device/library", "examples/workloads/kernels"];
+
 /// Compile the kernels for NVIDIA and AMD, and check the scope of their atomics and fences
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -43,8 +46,9 @@ pub fn run(Arguments { mut crates, targets, features }: Arguments) -> Result<()>
         let shown = folder.strip_prefix(&root).unwrap_or(folder).display().to_string();
         let kernels = Kernels::new(folder).name(shown.replace('/', "-"));
         let kernels = features.iter().fold(kernels, Kernels::feature);
+        let is_in_registers = features.is_empty() && IN_REGISTERS.contains(&&*shown);
         for &target in &targets {
-            let (checked, doorbells) = check(&kernels, target, &target_dir)
+            let (checked, doorbells) = check(&kernels, target, &target_dir, is_in_registers)
                 .with_context(|| format!("{shown} for {target}"))?;
             println!("{shown} for {target}: {checked} atomics and fences at system scope");
             ensure!(doorbells > 0 || shown != RINGS_DOORBELLS, "{shown} rings no doorbell");
@@ -56,7 +60,12 @@ pub fn run(Arguments { mut crates, targets, features }: Arguments) -> Result<()>
     Ok(())
 }
 
-fn check(kernels: &Kernels, target: Target, target_dir: &Path) -> Result<(usize, usize)> {
+fn check(
+    kernels: &Kernels,
+    target: Target,
+    target_dir: &Path,
+    is_in_registers: bool,
+) -> Result<(usize, usize)> {
     let built = kernels.compile(target, target_dir, &target_dir.join("device-check"))?;
     let checked = match target.vendor() {
         Vendor::Nvidia => {
@@ -65,6 +74,8 @@ fn check(kernels: &Kernels, target: Target, target_dir: &Path) -> Result<(usize,
             ptxas.arg(format!("--gpu-name={target}")).arg(&built.code);
             output(ptxas.arg("-o").arg(built.code.with_extension("cubin")))?;
             let code = fs::read_to_string(&built.code)?;
+            let has_locals = code.contains("__local_depot");
+            ensure!(!(is_in_registers && has_locals), "{} uses local memory", built.code.display());
             ptx::check_scopes(&code).and_then(|checked| Ok((checked, doorbells::in_ptx(&code)?)))
         }
         Vendor::Amd => {

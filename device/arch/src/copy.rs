@@ -80,7 +80,8 @@ impl<const FROM_OWN: bool> Sweep for Shifted<FROM_OWN> {
                     false => load_batch(first, 4),
                 }
             });
-            for (row, words) in rows.into_iter().enumerate() {
+            // A loop over the array by value would keep it in local memory.
+            for (row, words) in rows.iter().enumerate() {
                 let shifted: [u32; 4] = core::array::from_fn(|word| {
                     ((u64::from(words[word + 1]) << 32 | u64::from(words[word])) >> (8 * skew))
                         as u32
