@@ -19,7 +19,7 @@ jobs:
     outputs:
       commands: ${{ steps.list.outputs.commands }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - id: list
         name: List ci/test, and each job of the matrix
         run: |
@@ -42,7 +42,7 @@ jobs:
     env:
       JOB: ${{ matrix.job }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none

@@ -145,7 +145,7 @@ fn command(target: Target, toolchain: &Toolchain, target_dir: &Path) -> Command 
         .env("__CARGO_TESTS_ONLY_SRC_ROOT", &toolchain.library)
         // Of the crate types that take LTO, only a static library calls no linker.
         .args(["rustc", "--lib", "--crate-type=staticlib", "--profile=oxshmem-device"])
-        .args(["-Zbuild-std=core", "-Zlockfile-path", "--target", target.triple()])
+        .args(["-Zbuild-std=core", "--target", target.triple()])
         // The flags of a library reach only its last crate, and GDA's functions are compiled in their
         // own. They become inline assembly for C++, which can have no tables.
         .arg("-Zprofile-rustflags")
