@@ -46,6 +46,14 @@ need_rust_src() {
     export RUST_SRC_PATH=$TOOLS/rust-src/$library
 }
 
+# Only an LLVM as new as rustc's can read its bitcode.
+need_llvm_dis() {
+    [[ -z ${LLVM_DIS:-} ]] || return 0
+    LLVM_DIS=$(rustc --print target-libdir)/../bin/llvm-dis
+    export LLVM_DIS
+    [[ -x $LLVM_DIS ]] || rustup component add llvm-tools || fail "set LLVM_DIS to an llvm-dis as new as rustc's LLVM"
+}
+
 need_ptxas() {
     [[ -z ${PTXAS:-} ]] && ! command -v ptxas >/dev/null || return 0
     need_conda ptxas --no-deps cuda-nvcc-tools=13.0

@@ -1,6 +1,7 @@
 # shellcheck shell=bash
 # Device code is compiled and inspected here; ci/gpu runs it.
 need_debian clang-22 llvm-22
+need_llvm_dis
 need_ptxas
 if $FULL; then
     cargo xtask device-check

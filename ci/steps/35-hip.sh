@@ -17,9 +17,9 @@ test_with_stand_ins -p oxshmem-test-hip --features $others --test heaps switches
 stores_of_1() {
     cargo test -p oxshmem-test-hip --features "$1" --test heaps --no-run --message-format=json |
         sed -n 's|.*#oxshmem@.*"out_dir":"\([^"]*\)".*|\1/library.gfx942.bc|p' |
-        xargs -d '\n' llvm-dis-22 -o - | grep -c 'store atomic i32 1,'
+        xargs -d '\n' "$LLVM_DIS" -o - | grep -c 'store atomic i32 1,'
 }
-need_debian llvm-22
+need_llvm_dis
 flushing=$(stores_of_1 $others)
 plain=$(stores_of_1 sdma)
 ((flushing > plain)) || fail "hdp-flush adds no store to the kernels"

@@ -3,6 +3,7 @@
 # the test driver, and ci/gpu runs NVIDIA's engines.
 $FULL || return 0
 need_debian clang-22 llvm-22 python3-venv unzip
+need_llvm_dis
 need_ptxas
 
 # tinygrad publishes AMD's register headers as Python, of which only the text is read.

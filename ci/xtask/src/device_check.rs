@@ -79,7 +79,7 @@ fn check(
             ptx::check_scopes(&code).and_then(|checked| Ok((checked, doorbells::in_ptx(&code)?)))
         }
         Vendor::Amd => {
-            let mut dis = tool("LLVM_DIS", &["llvm-dis-22", "llvm-dis"], "LLVM 22")?;
+            let mut dis = tool("LLVM_DIS", &["llvm-dis-23", "llvm-dis"], "LLVM 23")?;
             let mut dump = tool("LLVM_OBJDUMP", &["llvm-objdump-22", "llvm-objdump"], "LLVM 22")?;
             let ir = output(dis.arg(&built.bitcode).args(["-o", "-"]))?;
             let disassembly = output(dump.arg("--disassemble").arg(&built.code))?;

@@ -203,7 +203,8 @@ fn refuse(errno: c_int) -> isize {
 }
 
 #[unsafe(no_mangle)]
-unsafe extern "C" fn write(file: c_int, bytes: *const u8, len: usize) -> isize {
+unsafe extern "C" fn write(file: c_int, bytes: *const libc::c_void, len: usize) -> isize {
+    let bytes = bytes.cast::<u8>();
     unsafe {
         if file != -1 {
             return libc::syscall(libc::SYS_write, file, bytes, len) as isize;
