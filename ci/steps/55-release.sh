@@ -14,7 +14,8 @@ if $FULL; then
     cargo xtask install --prefix "$tree" "${single[@]}"
     crates=$(cargo tree -p oxshmem-cli -p oxshmem-bindings "${single[@]}" --edges normal,build --prefix none)
     symbols=$(nm --demangle "$tree/lib/liboxshmem.a" "$tree/bin/oxshmem")
-    [[ $crates == *oxshmem-ipc* && $symbols == *oxshmem_core::* ]] || fail "the listings are empty"
+    [[ $crates == *oxshmem-ipc* && $symbols == *shmem_long_p* && $symbols == *oxshmem_core::* ]] ||
+        fail "the listings are empty"
     ! grep -E '^(mpi|ibverbs|oxshmem-(ro|gda|verbs))' <<<"$crates" || fail "a single-node build has these crates"
     ! grep -E ' (P?MPI|ibv|fi)_|oxshmem_(ro|gda|verbs)::' <<<"$symbols" || fail "a single-node build has these symbols"
     grep -q '^#define USE_SINGLE_NODE' "$tree/include/rocshmem/rocshmem_config.h"
